@@ -33,6 +33,7 @@ faults: $(VENV) $(DBT)
 	.venv/bin/pytest e2e/faults --yes --capture=tee-sys $(ARGS)
 
 bench: $(VENV) $(DBT) build/cosmos/.installed
+	.venv/bin/python -m compileall -q cosmos_k8s
 	.venv/bin/python -m e2e.benchmarks $(ARGS)
 
 build/cosmos/.installed: requirements.lock | $(UV)

@@ -6,6 +6,7 @@ way it runs a node are left as they are. The changes last for the life of the pr
 
 import json
 import re
+import sys
 from collections.abc import Callable, Iterable
 from datetime import datetime
 from typing import Any
@@ -22,7 +23,7 @@ from dbt.task.base import ConfiguredTask
 from dbt.task.build import BuildTask
 from dbt.task.run import MicrobatchBatchRunner, RunTask
 from dbt.task.runnable import GraphRunnableTask
-from dbt_common import invocation
+from dbt_common import behavior_flags, invocation
 
 from cosmos_k8s.runtime import checks
 from cosmos_k8s.runtime.job import NO_OP_NODES, Job, Survey
@@ -40,20 +41,21 @@ class Steering:
         self._idle = job.role in _HOOKS  # runs hooks and no node
         self._started = False
 
-        _wrap(ManifestLoader, "load", self._load)
-        _wrap(NodeSelector, "select_nodes", self._select)
-        _wrap(GraphRunnableTask, "execute_nodes", self._execute)
-        _wrap(GraphRunnableTask, "_handle_result", self._handle_result)
-        _wrap(RunTask, "get_hooks_by_type", self._hooks)
-        _wrap(MicrobatchBuilder, "build_start_time", self._batch_start)
-        _wrap(MicrobatchBuilder, "build_end_time", self._batch_end)
+        wrap(ManifestLoader, "load", self._load)
+        wrap(NodeSelector, "select_nodes", self._select)
+        wrap(GraphRunnableTask, "execute_nodes", self._execute)
+        wrap(GraphRunnableTask, "_handle_result", self._handle_result)
+        wrap(RunTask, "get_hooks_by_type", self._hooks)
+        wrap(MicrobatchBuilder, "build_start_time", self._batch_start)
+        wrap(MicrobatchBuilder, "build_end_time", self._batch_end)
         # With one thread, dbt 1.10 waits for ever for batches that it has queued behind their own model.
-        _wrap(
+        wrap(
             MicrobatchBatchRunner, "should_run_in_parallel", lambda may, batch: batch.config.threads > 1 and may(batch)
         )
+        behavior_flags.BehaviorFlagRendered._default_source = staticmethod(_flag_owner)
         if job.role != "command":
-            _wrap(ConfiguredTask, "compile_manifest", self._link)
-            _wrap(BuildTask, "compile_manifest", self._link)
+            wrap(ConfiguredTask, "compile_manifest", self._link)
+            wrap(BuildTask, "compile_manifest", self._link)
 
     def _load(self, original: Any, loader: Any) -> Any:
         config = loader.root_project
@@ -169,9 +171,18 @@ class Steering:
         return start
 
 
-def _wrap(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
+def wrap(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
+    """Replace a method with one that takes the original as its first argument."""
     original = getattr(owner, name)
     setattr(owner, name, lambda *args, **kwargs: replacement(original, *args, **kwargs))
+
+
+def _flag_owner() -> str:
+    """The module that defines a behaviour flag. dbt finds the same by resolving the path of every loaded module."""
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_globals["__name__"] == behavior_flags.__name__:
+        frame = frame.f_back
+    return str(frame.f_globals["__name__"])
 
 
 def _revive(summaries: Iterable[dict[str, Any]], nodes: dict[str, Any]) -> Iterable[Any]:

@@ -23,8 +23,8 @@ COMPONENTS = {
     "dag-processor": (),
     "triggerer": ("--skip-serve-logs",),
 }
-# Tasks and DAG parsers are forked from these two, so the provider is imported once and not every time.
-PRELOAD = dict.fromkeys(("scheduler", "dag-processor"), "import airflow.providers.cncf.kubernetes.operators.pod; ")
+# Tasks and DAG parsers are forked from these two, so what they import is imported once and not every time.
+FORKING = ("scheduler", "dag-processor")
 SETTINGS = {
     "core.executor": "LocalExecutor",
     "core.parallelism": "4",
@@ -54,6 +54,7 @@ class AirflowServer:
     def __init__(self, home: Path, python: Path = Path(sys.executable)) -> None:
         self.home = home
         self.python = python
+        self.preload = "cosmos_k8s.airflow.dag"
         self.dags = home / "dags"
         self.kubeconfig = home / "kubeconfig"
         self._settings_file = home / "settings.json"
@@ -115,7 +116,7 @@ class AirflowServer:
     def _spawn(
         self, name: str, arguments: Iterable[str], overrides: Mapping[str, str] | None = None
     ) -> subprocess.Popen[bytes]:
-        code = f"{PRELOAD.get(name, '')}from airflow.__main__ import main; main()"
+        code = (f"import {self.preload}; " if name in FORKING else "") + "from airflow.__main__ import main; main()"
         with (self.home / f"{name}.log").open("ab") as log:
             process = subprocess.Popen(
                 [self.python, "-c", code, name, *arguments],

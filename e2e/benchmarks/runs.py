@@ -22,7 +22,11 @@ from e2e.harness.warehouse import Warehouse
 
 COSMOS_PYTHON = Path(__file__).parents[2] / "build/cosmos/bin/python"
 # For both. Cosmos's telemetry is off, and nothing here has a route out.
-SETTINGS = {"cosmos.enable_telemetry": "False", "workers.min_heartbeat_interval": "5"}
+SETTINGS = {
+    "cosmos.enable_telemetry": "False",
+    "workers.min_heartbeat_interval": "5",
+    "scheduler.scheduler_idle_sleep_time": "0.2",
+}
 
 
 @contextmanager
@@ -31,6 +35,8 @@ def airflow_for(postgres, side):
     deployment = Deployment(postgres, f"bench-{side}", COSMOS_PYTHON if side == "cosmos" else Path(sys.executable))
     deployment.remove()
     wait_for(lambda: deployment.name not in postgres.cluster.kubectl("get", "namespaces"), "the old namespace to go")
+    if side == "cosmos":
+        deployment.server.preload = "cosmos.airflow.dag, cosmos.operators.watcher_kubernetes"
     api = deployment.start("api-server", "scheduler", "dag-processor", settings=SETTINGS)
     if side == "cosmos":  # its pods run as root, and its operator patches them
         kubectl, name = postgres.cluster.kubectl, deployment.name

@@ -22,7 +22,7 @@ def test_tasks_share_a_pod_but_not_their_vars_environment_or_fate(airflow, image
     echo = TABLE + """select '{{ var("who", "nobody") }}' as who, '{{ env_var("TONE", "none") }}' as tone"""
     models = project(
         first=echo,
-        second=echo + " from {{ ref('first') }}",
+        second=echo + " from {{ ref('first') }} where {{ graph.nodes | length if execute else 0 }} = 6",
         sized=settings(ONE, container_resources={"requests": {"cpu": "123m"}}),
         cancelled=HELD_TABLE,
         adopted=HELD_APPEND,
