@@ -37,14 +37,20 @@ def measurements(postgres, images, wanted, rounds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--only", default="", metavar="REGEX", help="the measurements to take, such as '_s$'")
+    parser.add_argument("--only", default="", metavar="REGEX", help="retake these, such as '_s$', and keep the rest")
     options = parser.parse_args()
 
     postgres, images = bring_up(find_engine())
+    earlier = json.loads(OUTPUT.read_text())["runs"] if options.only and OUTPUT.exists() else {}
     runs = defaultdict(list)
     for name, figures in measurements(postgres, images, re.compile(options.only).search, options.rounds):
         print(name, figures, flush=True)
         runs[name].append(figures)
+        write(earlier | runs)
+    print(json.dumps(json.loads(OUTPUT.read_text())["ratios"], indent=2))
+
+
+def write(runs):
     medians = {name: {key: median(run[key] for run in each) for key in each[0]} for name, each in runs.items()}
     ratios = {
         name: round(medians[theirs]["wall_s"] / medians[ours]["wall_s"], 2)
@@ -52,7 +58,6 @@ def main():
         if theirs in medians and ours in medians
     }
     OUTPUT.write_text(json.dumps({"ratios": ratios, "medians": medians, "runs": runs}, indent=2))
-    print(json.dumps(ratios, indent=2))
 
 
 main()
