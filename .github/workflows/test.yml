@@ -4,13 +4,14 @@ on:
   push:
     branches: [main]
   pull_request:
+  workflow_call:
 
 permissions:
   contents: read
 
 jobs:
   test:
-    # This runner comes with Docker, kind and kubectl.
+    # This runner comes with Docker, kind, kubectl, Helm and Chrome.
     runs-on: ubuntu-24.04
     timeout-minutes: 45
     steps:
@@ -18,4 +19,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
+      - uses: mamba-org/setup-micromamba@v2
       - run: .ci/run
+        env:
+          COSMOS_K8S_TEST_BROWSER: /usr/bin/google-chrome

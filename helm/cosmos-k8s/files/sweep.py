@@ -1,0 +1,54 @@
+"""Deletes dbt pods that ended long ago or never started. One that runs ends by its own deadline."""
+
+import json
+import os
+import ssl
+import sys
+import time
+from datetime import datetime
+from pathlib import Path
+from urllib.error import HTTPError
+from urllib.parse import urlencode
+from urllib.request import HTTPSHandler, ProxyHandler, Request, build_opener
+
+ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+
+
+def call(method, path="", **query):
+    host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ["KUBERNETES_SERVICE_PORT"]
+    server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
+    url = f"{server}/api/v1/namespaces/{(ACCOUNT / 'namespace').read_text()}/pods{path}?{urlencode(query)}"
+    opener = build_opener(ProxyHandler({}), HTTPSHandler(context=ssl.create_default_context(cafile=ACCOUNT / "ca.crt")))
+    request = Request(url, method=method, headers={"Authorization": f"Bearer {(ACCOUNT / 'token').read_text()}"})
+    with opener.open(request, timeout=60) as response:
+        return json.load(response)
+
+
+def pods():
+    query = {"labelSelector": "app.kubernetes.io/managed-by=cosmos-k8s", "limit": 50, "continue": ""}
+    while True:
+        page = call("GET", **query)
+        yield from page["items"]
+        query["continue"] = page["metadata"].get("continue")
+        if not query["continue"]:
+            return
+
+
+def is_stray(pod, seconds):
+    metadata, status = pod["metadata"], pod["status"]
+    pending = status["phase"] == "Pending"
+    if status["phase"] == "Running" or (not pending and "cosmos-k8s/keep" in metadata.get("annotations", {})):
+        return False
+    ends = [each["state"].get("terminated", {}).get("finishedAt") for each in status.get("containerStatuses", ())]
+    last = max(filter(None, [metadata["creationTimestamp"], *ends]))
+    return time.time() - datetime.strptime(last, "%Y-%m-%dT%H:%M:%S%z").timestamp() > seconds
+
+
+for pod in pods():
+    if is_stray(pod, float(sys.argv[1]) * 3600):
+        print("Deleting", pod["metadata"]["name"])
+        try:
+            call("DELETE", f"/{pod['metadata']['name']}")
+        except HTTPError as error:
+            if error.code != 404:
+                raise
