@@ -7,14 +7,15 @@ export DO_NOT_TRACK = 1
 
 VENV := .venv/.installed
 DBT := build/dbt/.installed
+EXTRAS := build/extras/.installed build/tools/.installed
 
-.PHONY: demo test lint unit e2e faults bench down
+.PHONY: demo test lint unit e2e e2e-helm oldest faults bench down
 .NOTPARALLEL:
 
 demo: $(VENV)
 	.venv/bin/cosmos-k8s demo --yes $(ARGS)
 
-test: lint unit e2e
+test: lint unit e2e e2e-helm
 
 lint: $(VENV)
 	.venv/bin/ruff check
@@ -25,12 +26,42 @@ lint: $(VENV)
 unit: $(VENV) $(DBT)
 	.venv/bin/pytest tests $(ARGS)
 
-e2e: $(VENV) $(DBT)
-	.venv/bin/pytest e2e --yes --durations=10 -m "not slow" $(ARGS)
+e2e: $(VENV) $(DBT) $(EXTRAS)
+	.venv/bin/pytest e2e --ignore=e2e/helm --ignore=e2e/versions --yes --durations=10 -m "not slow" $(ARGS)
 
-faults: $(VENV) $(DBT)
+e2e-helm: $(VENV) $(DBT)
+	.venv/bin/pytest e2e/helm --yes --durations=5 $(ARGS)
+
+# Airflow 3.1.0 with the providers of its day, and an image for each supported dbt.
+oldest: $(DBT) build/oldest/.installed
+	build/oldest/bin/pytest tests $(ARGS)
+	build/oldest/bin/pytest e2e/versions --yes $(ARGS)
+
+build/oldest/.installed: pyproject.toml | $(UV)
+	$(UV) venv --quiet --allow-existing --python $(PYTHON) $(@D)
+	$(UV) pip install --quiet --compile-bytecode --python $(@D) --exclude-newer 2025-10-20 \
+		apache-airflow==3.1.0 hypothesis pytest --editable .
+	touch $@
+
+# The optional providers slow every Airflow that has them, so only the tests that need them get them.
+build/extras/.installed: requirements.lock pyproject.toml | $(UV)
+	@echo "Installing Airflow with its Amazon and OpenLineage providers into $(@D)"
+	$(UV) venv --quiet --allow-existing --python $(PYTHON) $(@D)
+	grep '^apache-airflow' requirements.lock > $(@D)/constraints.txt
+	$(UV) pip install --quiet --compile-bytecode --python $(@D) --constraint $(@D)/constraints.txt --editable . \
+		'apache-airflow-providers-amazon[s3fs]>=9.20' apache-airflow-providers-openlineage
+	touch $@
+
+build/tools/.installed:
+	@echo "Installing SeaweedFS into $(@D) with micromamba, and Chromium with apt if it is not on PATH"
+	micromamba create --quiet --yes --prefix $(CURDIR)/$(@D) --channel conda-forge seaweedfs
+	[ -n "$$COSMOS_K8S_TEST_BROWSER" ] || command -v chromium || \
+		(apt-get update -qq && apt-get install -y -qq --no-install-recommends chromium >/dev/null)
+	touch $@
+
+faults: $(VENV) $(DBT) $(EXTRAS)
 	.venv/bin/pytest tests/results $(ARGS)
-	.venv/bin/pytest e2e/faults --yes --capture=tee-sys $(ARGS)
+	.venv/bin/pytest e2e/faults e2e/artifacts --yes --capture=tee-sys $(ARGS)
 
 bench: $(VENV) $(DBT) build/cosmos/.installed
 	.venv/bin/python -m compileall -q cosmos_k8s

@@ -23,6 +23,7 @@ _EXPORTS = {
     "airflow.standalone": [
         "DbtBuildOperator",
         "DbtCloneOperator",
+        "DbtDocsOperator",
         "DbtRunOperationOperator",
         "DbtRunOperator",
         "DbtSeedOperator",

@@ -143,6 +143,8 @@ class ExecutionConfig(_Config):
     warm_pods: int = Field(default=1, ge=1, le=64)
     warm_pod_resources: Values = {}
     warm_idle_seconds: int = Field(default=300, ge=1)
+    artifact_store: PathText | None = None
+    artifact_store_conn_id: str | None = None
 
 
 class RenderConfig(_Config):
@@ -162,3 +164,11 @@ class RenderConfig(_Config):
     node_converters: dict[DbtResourceType, Callable[..., Any]] = {}
     emit_datasets: bool = True
     trigger_form: bool | None = None
+    state_select: Strings = ()
+    state_from: str | None = Field(default=None, min_length=1)
+
+    @model_validator(mode="after")
+    def _compares_with_its_state(self) -> Self:
+        if self.state_from and not self.state_select:
+            raise ValueError('state_from needs state_select, such as ["state:modified+"].')
+        return self

@@ -16,7 +16,7 @@ from cosmos_k8s.sandbox.system import locked
 from e2e.harness.airflow import Airflow
 from e2e.harness.kube import Kube
 from e2e.harness.sandbox import bring_up
-from e2e.harness.warehouse import Warehouse
+from e2e.harness.warehouse import warehouses
 
 
 def pytest_addoption(parser):
@@ -44,10 +44,15 @@ def pytest_runtest_makereport(item, call):
 
 
 @pytest.fixture(scope="session")
-def _sandbox(pytestconfig):
+def engine(pytestconfig):
     engine = find_engine()
     if (missing := engine.to_install()) and not pytestconfig.getoption("--yes"):
         pytest.fail(f"The offline engine must be installed ({missing}). Pass --yes, or run `make e2e`.")
+    return engine
+
+
+@pytest.fixture(scope="session")
+def _sandbox(engine):
     return bring_up(engine)
 
 
@@ -100,17 +105,7 @@ def kube(_session, cluster):
 
 @pytest.fixture
 def new_warehouse(_session, postgres):
-    deployment, api = _session
-    made = []
-
-    def make(password=None):
-        name = f"{deployment.name}_{secrets.token_hex(3)}"
-        made.append(Warehouse(postgres, api, name, password or secrets.token_hex(8)))
-        return made[-1]
-
-    yield make
-    for warehouse in made:
-        postgres.drop(warehouse.name)
+    yield from warehouses(postgres, *_session)
 
 
 @pytest.fixture

@@ -1,14 +1,12 @@
 """What an operator hands to the machinery that runs its pod, and what it gets back."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from cosmos_k8s.airflow.run import Prepared
-from cosmos_k8s.pods.client import Cluster
 from cosmos_k8s.pods.spec import Pod
 from cosmos_k8s.pods.warm import Sharing
 from cosmos_k8s.profiles.profile import Profile
-from cosmos_k8s.results.failure import Failure
+from cosmos_k8s.results.failure import Failure, Kind
 from cosmos_k8s.results.report import NodeResult, Report
 from cosmos_k8s.runtime.job import Job
 
@@ -20,6 +18,14 @@ class Outcome:
     fresh: list[NodeResult] = field(default_factory=list)  # what this try's pods gave
     pod: Pod | None = None
     exit_code: int | None = None
+    files: dict[str, bytes] = field(default_factory=dict, repr=False)  # the job's exports, if it was green
+    cache_secrets: tuple[str, ...] = ()
+
+    def file(self, name: str) -> bytes:
+        if name not in self.files:
+            problem = f"{name} could not be read from the pod; Airflow needs to get and create pods/exec for that."
+            raise Failure(Kind.STORE, problem, retry=True)
+        return self.files[name]
 
 
 @dataclass(frozen=True)
@@ -32,5 +38,3 @@ class Assignment:
     prepared: Prepared | None = None
     pinned: bool = False  # to the image that prepare ran
     sharing: Sharing | None = None  # in the warm mode
-    # Called for a green pod while it still exists. If it returns True the pod is left in place.
-    on_green: Callable[[Cluster, Pod, Report], bool] | None = None

@@ -7,13 +7,13 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from airflow.sdk.exceptions import TaskDeferred
-
 from cosmos_k8s.airflow import drafting
 from cosmos_k8s.airflow.assignment import Assignment, Outcome
 from cosmos_k8s.airflow.ledger import Ledger, Whereabouts
 from cosmos_k8s.airflow.listeners import Listeners
+from cosmos_k8s.airflow.versions import defer, exceptions
 from cosmos_k8s.pods import diagnosis, status
+from cosmos_k8s.pods.fetch import fetch_files, share_cache
 from cosmos_k8s.pods.follow import Follower, Watch
 from cosmos_k8s.pods.launch import Launcher
 from cosmos_k8s.pods.payload import Payload, pack, private
@@ -126,7 +126,8 @@ class Attempt:
             raise
         self._listeners.created(pod)
         follower = Follower(self._cluster, pod, self._watch(pod))
-        return self._see_through(follower, may_defer=operator.deferrable and not work.on_green)
+        # Files can be read only from a pod that still runs.
+        return self._see_through(follower, may_defer=operator.deferrable and not (job.survey or job.exports))
 
     def _in_warm_pod(self, pod: Pod, job_id: str, job: Job, shape: Shape) -> Outcome:
         if not status.has_run(pod, self._base):
@@ -172,7 +173,7 @@ class Attempt:
                 if isinstance(session, Follower):
                     self._before_waiting(session, may_defer=may_defer, inherited=inherited)
                 failure = session.await_end()
-            except TaskDeferred:
+            except exceptions.TaskDeferred:
                 raise
             except Failure as raised:
                 if operator._killed and operator.on_kill_action == "keep_pod":
@@ -185,9 +186,13 @@ class Attempt:
                 raise
         outcome = record(failure)
         green = outcome.failure is None
-        wanted = green and self._work.on_green and self._work.on_green(self._cluster, session.pod, outcome.report)
+        if green:
+            source = (self._cluster, session.pod, self._base, operator.execution_config.python_executable)
+            outcome = replace(outcome, files=fetch_files(*source, outcome.report.exported))
+            if self._work.job.share_cache:
+                outcome = replace(outcome, cache_secrets=share_cache(*source))
         if isinstance(session, Follower):
-            self._dispose(session.pod, green=green, keep=bool(wanted))
+            self._dispose(session.pod, green=green, keep=bool(outcome.cache_secrets))  # it owns them
         return replace(outcome, exit_code=session.exit_code())
 
     def _before_waiting(self, follower: Follower, *, may_defer: bool, inherited: bool) -> None:
@@ -199,7 +204,7 @@ class Attempt:
             follower.await_start(_STAY_SECONDS)
             if not follower.ended:
                 self._operator.pod = drafting.to_object(follower.pod)
-                self._operator.invoke_defer_method(context=self._context)  # type: ignore[arg-type]
+                defer(self._operator, self._context)
 
     def _stop(self, session: Follower | Visit, failure: Failure) -> Failure:
         self._session = None  # a second signal must not cut the wait for the report short

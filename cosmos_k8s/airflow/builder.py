@@ -13,17 +13,22 @@ from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.sdk import BaseOperator, TaskGroup, get_parsing_context
 
 from cosmos_k8s.airflow.assets import declare_assets
+from cosmos_k8s.airflow.defaults import default_sizes
+from cosmos_k8s.airflow.finish import DbtFinishOperator
 from cosmos_k8s.airflow.form import add_form, params_withheld
 from cosmos_k8s.airflow.groups import Groups
 from cosmos_k8s.airflow.manifest import read_manifest
 from cosmos_k8s.airflow.mould import Mould
 from cosmos_k8s.airflow.operator import DBT_ARGUMENTS, DbtOperator
 from cosmos_k8s.airflow.postponed import Postponed
+from cosmos_k8s.airflow.prepare import DbtPrepareOperator
 from cosmos_k8s.airflow.run import RunLayout
-from cosmos_k8s.airflow.tasks import DbtFinishOperator, DbtNodeOperator, DbtPrepareOperator
+from cosmos_k8s.airflow.store import store_of
+from cosmos_k8s.airflow.tasks import DbtNodeOperator
 from cosmos_k8s.config import ExecutionConfig, ProfileConfig, ProjectConfig, RenderConfig
 from cosmos_k8s.errors import ConfigError
 from cosmos_k8s.graph.memory import collector_paused
+from cosmos_k8s.graph.methods import check_state_selectors
 from cosmos_k8s.graph.names import RESERVED_IDS
 from cosmos_k8s.graph.nodes import TEST_TYPES, DbtNode
 from cosmos_k8s.graph.plan import PlannedTask, build_plan
@@ -65,11 +70,15 @@ class Builder:
                 "node_converters cannot replace tests, which share tasks with their models. "
                 "Use TestBehavior.NONE and add test tasks of your own."
             )
+        check_state_selectors(render.state_select)
+        if render.state_select and not store_of(execution):
+            raise ConfigError("state_select needs a place to keep the state; set ExecutionConfig.artifact_store.")
         self._root, self._dag = root, root.dag
         self._project, self._profile, self._execution, self._render = project, profile, execution, render
         graph = read_manifest(project.manifest_path, project.manifest_conn_id)
         self.plan = build_plan(graph, render, execution.test_indirect_selection, project.project_name)
         self._form = root.is_root if render.trigger_form is None else render.trigger_form
+        self._skips = self._form or bool(render.state_select)
         self._run = RunLayout(self.plan, render, root.child_id(""), self._form)
         self._groups = Groups(root, self.plan, render.group_nodes_by_folder)
         self._placed: dict[str, BaseOperator | TaskGroup] = {}
@@ -80,7 +89,8 @@ class Builder:
         """Make every task and every edge, or only those that the task about to run needs."""
         if on_warning_callback:
             operator_args = {**operator_args, "on_warning_callback": on_warning_callback}
-        self._settings = settings = Settings(operator_args, self._execution, self._profile, _operator_arguments())
+        known = _operator_arguments()
+        self._settings = settings = Settings(operator_args, self._execution, self._profile, known, default_sizes())
         tasks = self._needed_now()
         with params_withheld(self._dag), collector_paused():
             where: dict[str, Any] = {"dag": self._dag, "task_group": self._root}
@@ -156,8 +166,8 @@ class Builder:
         }
 
     def _node_keywords(self, settings: TaskSettings) -> dict[str, Any]:
-        # Tasks that the form leaves out skip themselves, and their selected descendants must still run.
-        return ({"trigger_rule": "none_failed"} if self._form else {}) | self._keywords(settings)
+        # Tasks that a run leaves out skip themselves, and their selected descendants must still run.
+        return ({"trigger_rule": "none_failed"} if self._skips else {}) | self._keywords(settings)
 
     def _node_task(self, task: PlannedTask, settings: TaskSettings) -> BaseOperator:
         group, task_id = self._groups.place(task)
@@ -175,7 +185,7 @@ class Builder:
     def _empty_task(self, task: PlannedTask) -> BaseOperator:
         group, task_id = self._groups.place(task)
         # It cannot skip itself. This rule skips it only once all its parents have skipped, which keeps the order.
-        rule: dict[str, Any] = {"trigger_rule": "none_failed_min_one_success"} if self._form else {}
+        rule: dict[str, Any] = {"trigger_rule": "none_failed_min_one_success"} if self._skips else {}
         return self._labelled(EmptyOperator(dag=self._dag, task_group=group, task_id=task_id, **rule), task)
 
     def _labelled(self, operator: BaseOperator, task: PlannedTask) -> BaseOperator:

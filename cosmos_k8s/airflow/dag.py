@@ -74,6 +74,8 @@ class DbtDag(_DbtTasks, DAG):
         on_warning_callback: Callable[..., Any] | None = None,
         **kwargs: Any,
     ) -> None:
+        if getattr(render_config, "state_select", None):
+            kwargs.setdefault("max_active_runs", 1)  # each run starts from what the one before has built
         super().__init__(dag_id, **kwargs)
         self.fileloc = sys._getframe(1).f_code.co_filename  # Airflow took this module for the DAG file
         self._builder = Builder(

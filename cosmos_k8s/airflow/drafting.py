@@ -9,6 +9,7 @@ import yaml
 from airflow.providers.cncf.kubernetes.pod_generator import PodGenerator
 from kubernetes.client import ApiClient, Configuration
 
+from cosmos_k8s.airflow.defaults import default
 from cosmos_k8s.pods import names
 from cosmos_k8s.pods.payload import Payload
 from cosmos_k8s.pods.spec import Pod, Shape, complete_pod
@@ -28,8 +29,14 @@ def draft(operator: "DbtOperator", context: Mapping[str, Any] | None) -> Pod:
     twin.do_xcom_push = False  # that would add Airflow's own sidecar
     twin.env_vars, twin.full_pod_spec = copy.copy(operator.env_vars), copy.deepcopy(operator.full_pod_spec)
     twin.cmds, twin.arguments = [], []
-    twin.hook = operator.hook if context else SimpleNamespace(get_namespace=lambda: "(the connection's)")
-    return to_dict(twin.build_pod_request_obj(context, dry_run=context is None))
+    # KubernetesPodOperator's last resort, after the task's arguments and its connection.
+    home = twin._incluster_namespace = default("namespace") or twin._incluster_namespace
+    unconnected = SimpleNamespace(get_namespace=lambda: home or "(the connection's)", is_in_cluster=False)
+    twin.hook = operator.hook if context else unconnected
+    pod = to_dict(twin.build_pod_request_obj(context))
+    if (account := default("service_account_name")) and home in (None, pod["metadata"]["namespace"]):
+        pod["spec"].setdefault("serviceAccountName", account)
+    return pod
 
 
 def shape(operator: "DbtOperator") -> Shape:
@@ -44,11 +51,11 @@ def shape(operator: "DbtOperator") -> Shape:
     )
 
 
-def preview(operator: "DbtOperator") -> str:
+def sample(operator: "DbtOperator", context: Mapping[str, Any] | None) -> Pod:
+    """The task's own pod, with no job in it."""
     existing = operator.profile_config.secret_name
     payload = Payload([] if existing else [{}], "(the job)" if existing else None, existing, ())
-    pod = complete_pod(draft(operator, None), shape(operator), payload)
-    return show(pod)
+    return complete_pod(draft(operator, context), shape(operator), payload)
 
 
 def show(pod: Pod) -> str:

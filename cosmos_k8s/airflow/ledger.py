@@ -1,7 +1,4 @@
-"""Judges each pod or job of a try, and keeps what a later one must know in Airflow's task state store.
-
-XCom will not do, since it is emptied at each try.
-"""
+"""Judges each pod or job of a try, and keeps what a later one must know."""
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
@@ -11,6 +8,7 @@ import msgspec
 from kubernetes.utils import parse_quantity
 
 from cosmos_k8s.airflow.assignment import Assignment, Outcome
+from cosmos_k8s.airflow.retry_state import RetryState
 from cosmos_k8s.pods import names
 from cosmos_k8s.pods.spec import Pod, container, more_memory
 from cosmos_k8s.results.failure import Failure, Kind
@@ -22,7 +20,6 @@ from cosmos_k8s.runtime.transient import is_refused_login
 if TYPE_CHECKING:
     from cosmos_k8s.airflow.operator import DbtOperator
 
-_KEY = "cosmos_k8s"
 _DEFAULT_MEMORY_GROWTH = 4
 
 
@@ -51,7 +48,8 @@ class Ledger:
         self, operator: "DbtOperator", context: Mapping[str, Any], work: Assignment, drafted: Pod, *, resuming: bool
     ) -> None:
         self._operator, self._context, self._work, self._drafted = operator, context, work, drafted
-        self.progress = _load(context, resuming=resuming)
+        self._state = RetryState(context)
+        self.progress = _load(context, self._state, resuming=resuming)
         self._had_windows = bool(self.progress.windows)
         self._fresh: list[NodeResult] = []
 
@@ -63,7 +61,7 @@ class Ledger:
         self.progress.sent = sent
         ti = self._context["ti"]
         if ti.try_number <= ti.max_tries or self._operator.deferrable or self.progress.windows or self._had_windows:
-            self._context["task_state_store"].set(_KEY, msgspec.to_builtins(self.progress))
+            self._state.set(msgspec.to_builtins(self.progress))
 
     def give_up(self, failure: Failure) -> Outcome:
         return Outcome(Report(results=self.earlier()), failure, self._fresh)
@@ -107,12 +105,12 @@ class Ledger:
         return Failure(failure.kind, f"{failure.message} A retry gets {self.progress.memory}.", retry=True)
 
 
-def _load(context: Mapping[str, Any], *, resuming: bool) -> Progress:
+def _load(context: Mapping[str, Any], state: RetryState, *, resuming: bool) -> Progress:
     ti = context["ti"]
     fresh = Progress(
         max_tries=ti.max_tries, clear_number=context["dag_run"].clear_number, now=datetime.now(UTC).isoformat()
     )
-    stored = context["task_state_store"].get(_KEY) if resuming or ti.try_number > 1 else None
+    stored = state.get() if resuming or ti.try_number > 1 else None
     if stored is None:
         return fresh
     progress = msgspec.convert(stored, Progress)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from airflow.sdk import ObjectStoragePath
 
+from cosmos_k8s.config import ProjectConfig
 from cosmos_k8s.errors import ConfigError, ManifestError
 from cosmos_k8s.graph.manifest import check_size, decode_manifest, load_manifest
 from cosmos_k8s.graph.nodes import Graph
@@ -15,7 +16,7 @@ def read_manifest(path: str | None, conn_id: str | None = None) -> Graph:
     if path is None:
         raise ConfigError("ProjectConfig needs manifest_path: the manifest.json that `cosmos-k8s image` writes.")
     if "://" in path:
-        return _read_remote(path, conn_id)
+        return decode_manifest(_download(path, conn_id), path)
     if conn_id:
         raise ConfigError(f"manifest_conn_id is for a URL such as s3://bucket/manifest.json, but {path} is local.")
     try:
@@ -25,17 +26,25 @@ def read_manifest(path: str | None, conn_id: str | None = None) -> Graph:
     return _read_local(path, (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
 
 
+def place_manifest(project: ProjectConfig, file: Path) -> None:
+    """Make the project's manifest, if it has one, readable at another path."""
+    if project.manifest_path and "://" in project.manifest_path:
+        file.write_bytes(_download(project.manifest_path, project.manifest_conn_id))
+    elif project.manifest_path:
+        file.symlink_to(Path(project.manifest_path).resolve())
+
+
 @lru_cache(maxsize=1)
 def _read_local(path: str, version: tuple[int, ...]) -> Graph:
     """Cached, so that the groups and DAGs of one file decode their manifest once."""
     return load_manifest(path)
 
 
-def _read_remote(url: str, conn_id: str | None) -> Graph:
+def _download(url: str, conn_id: str | None) -> bytes:
     try:
         location = ObjectStoragePath(url, conn_id=conn_id) if conn_id else ObjectStoragePath(url)
         check_size(location.size(), url)
-        data = location.read_bytes()
+        return bytes(location.read_bytes())
     except ManifestError:
         raise
     except FileNotFoundError:
@@ -45,4 +54,3 @@ def _read_remote(url: str, conn_id: str | None) -> Graph:
             f"The manifest {url} cannot be read: {error}. Check manifest_conn_id, and that the Airflow provider "
             "for this store is installed."
         ) from error
-    return decode_manifest(data, url)

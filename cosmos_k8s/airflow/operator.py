@@ -7,22 +7,22 @@ from typing import Any
 
 import yaml
 from airflow.providers.cncf.kubernetes.operators.pod import KubernetesPodOperator
-from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowSkipException
 
 from cosmos_k8s.airflow import drafting
 from cosmos_k8s.airflow.assets import emit_assets
 from cosmos_k8s.airflow.assignment import Assignment, Outcome
 from cosmos_k8s.airflow.attempt import Attempt
 from cosmos_k8s.airflow.connections import load_profile
-from cosmos_k8s.airflow.run import RESULTS
+from cosmos_k8s.airflow.publishing import call_back, publish
+from cosmos_k8s.airflow.versions import exceptions
 from cosmos_k8s.config import ExecutionConfig, ProfileConfig, ProjectConfig
 from cosmos_k8s.errors import ConfigError, CosmosK8sError
 from cosmos_k8s.pods.client import Cluster
-from cosmos_k8s.pods.settings_values import Verbatim
-from cosmos_k8s.pods.spec import container
+from cosmos_k8s.pods.settings_values import Verbatim, detached
 from cosmos_k8s.profiles.profile import Profile
 from cosmos_k8s.results.failure import Failure
-from cosmos_k8s.results.summary import describe_freshness, describe_usage, summarize
+from cosmos_k8s.results.places import Places
+from cosmos_k8s.results.report import Report
 
 _TEMPLATED = (
     "vars",
@@ -35,13 +35,20 @@ _TEMPLATED = (
 )
 # Long enough for an autoscaler to add a node, and then for that node to pull a large image.
 _START_SECONDS = 600
+Callback = Callable[..., Any] | str
 
 
 class DbtOperator(KubernetesPodOperator):
     """Subclasses say what to run in `assign`. docs/operators.md describes the arguments."""
 
-    template_fields: Sequence[str] = (*KubernetesPodOperator.template_fields, *_TEMPLATED)
+    template_fields: Sequence[str] = (*KubernetesPodOperator.template_fields, *_TEMPLATED, "compiled_sql")
+    template_fields_renderers = KubernetesPodOperator.template_fields_renderers | {"compiled_sql": "sql"}
     ui_color = "#ffe3d6"
+    compiled_sql = ""
+    # Older providers lack these arguments.
+    on_kill_action: Any = "delete_pod"
+    log_events_on_startup = True
+    _report: Report | None = None
 
     def __init__(
         self,
@@ -61,6 +68,8 @@ class DbtOperator(KubernetesPodOperator):
         cache_selected_only: bool = True,
         interceptors: Sequence[Callable[[Any, "DbtOperator"], None]] | None = None,
         on_warning_callback: Callable[[Any], Any] | None = None,
+        callback: Callback | Sequence[Callback] | None = None,
+        callback_args: Mapping[str, Any] | None = None,
         event_time_start: str | None = None,
         event_time_end: str | None = None,
         install_deps: bool | None = None,
@@ -92,17 +101,23 @@ class DbtOperator(KubernetesPodOperator):
         self.cache_selected_only = cache_selected_only
         self.interceptors = interceptors or ()
         self.on_warning_callback = on_warning_callback
+        self.callback = callback
+        self.callback_args = callback_args or {}
         self.event_time_start = event_time_start
         self.event_time_end = event_time_end
         self.install_deps = project_config.install_dbt_deps if install_deps is None else install_deps
         self.max_memory = max_memory
         self._attempt: Attempt | None = None
 
+    @property
+    def places(self) -> Places:
+        return Places(self.dag_id)
+
     def assign(self, context: Any) -> Assignment | None:
         """Return the work for a pod, or None if none is needed."""
         raise NotImplementedError
 
-    def conclude(self, context: Any, outcome: Outcome) -> None:
+    def conclude(self, context: Any, work: Assignment, outcome: Outcome) -> None:
         """Act on the outcome. Raising its failure fails the task."""
         if outcome.failure:
             raise outcome.failure
@@ -120,9 +135,15 @@ class DbtOperator(KubernetesPodOperator):
         if self._attempt:
             self._attempt.interrupt()
 
+    def get_openlineage_facets_on_complete(self, task_instance: object) -> Any:
+        """The provider also asks this of a task that has failed."""
+        from cosmos_k8s.airflow.openlineage import operator_lineage
+
+        return operator_lineage(self._report or Report())
+
     def render_pod(self) -> str:
         """Return the task's pod as YAML, without running it. Templates are left as they are."""
-        return drafting.preview(self)
+        return drafting.show(drafting.sample(self, None))
 
     def dry_run(self) -> None:
         print(self.render_pod())
@@ -153,45 +174,42 @@ class DbtOperator(KubernetesPodOperator):
 
     def _perform(self, context: Any, event: dict[str, Any] | None) -> Any:
         summary = None
+        changeable = (name for name in self.template_fields if self.interceptors and name != "compiled_sql")
+        rendered = {name: detached(getattr(self, name)) for name in changeable}
         try:
             if work := self.assign(context):
                 self._attempt = Attempt(self, context, work, event)
                 outcome = self._attempt.run()
-                summary = self._publish(context, outcome)
+                self._report, summary = outcome.report, publish(self, context, outcome, work.job.invocation_id)
+                if self.callback and work.job.role in ("nodes", "command") and outcome.report.results:
+                    self._call_back(context, outcome)
                 if outcome.exit_code is not None and outcome.exit_code in self.skip_on_exit_code:
-                    raise AirflowSkipException(f"dbt's exit code {outcome.exit_code} is in skip_on_exit_code.")
-                self.conclude(context, outcome)
+                    problem = f"dbt's exit code {outcome.exit_code} is in skip_on_exit_code."
+                    raise exceptions.AirflowSkipException(problem)
+                self.conclude(context, work, outcome)
         except CosmosK8sError as error:
             curable = isinstance(error, Failure) and error.retry
-            raise (AirflowException if curable else AirflowFailException)(str(error)) from None
+            raise (exceptions.AirflowException if curable else exceptions.AirflowFailException)(str(error)) from None
+        finally:
+            # Airflow stores the rendered fields again, and an interceptor may have added a secret.
+            vars(self).update(rendered)
         if self._killed:
-            raise AirflowException("Airflow told the task to stop.")
+            raise exceptions.AirflowException("Airflow told the task to stop.")
         return summary if self.do_xcom_push else None
 
-    def _publish(self, context: Any, outcome: Outcome) -> dict[str, Any]:
-        resources = container(outcome.pod, self.base_container_name).get("resources", {}) if outcome.pod else {}
-        summary = summarize(outcome.report, outcome.failure, resources.get("requests", {}))
-        context["ti"].xcom_push(key=RESULTS, value=summary)
-        for result in outcome.fresh:
-            if result.kind == "source":
-                self.log.info("Freshness of %s", describe_freshness(result))
-        if outcome.report.end:
-            self.log.info("%s", describe_usage(summary["usage"]))
-        if self.on_warning_callback and (warned := [result for result in outcome.fresh if result.status == "warn"]):
-            messages = [describe_freshness(each) if each.kind == "source" else each.message for each in warned]
-            try:
-                self.on_warning_callback(
-                    {**context, "test_names": [each.name for each in warned], "test_results": messages}
-                )
-            except Exception:  # as with Airflow's own callbacks, the task's verdict stands
-                self.log.exception("on_warning_callback failed.")
-        return summary
+    def _call_back(self, context: Any, outcome: Outcome) -> None:
+        try:
+            call_back(self, context, outcome.report)
+        except Exception:
+            if not outcome.failure:
+                raise
+            self.log.exception("callback failed.")  # dbt's failure decides on a retry, and is what alerts must carry
 
 
 DBT_ARGUMENTS = (
     *_TEMPLATED,
     *("fail_fast", "quiet", "warn_error", "no_version_check", "cache_selected_only"),
-    *("interceptors", "on_warning_callback", "install_deps", "max_memory"),
+    *("interceptors", "on_warning_callback", "callback", "callback_args", "install_deps", "max_memory"),
 )
 
 

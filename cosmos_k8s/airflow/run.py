@@ -12,11 +12,14 @@ from cosmos_k8s.graph.plan import Plan, PlannedTask
 from cosmos_k8s.runtime.job import NO_OP_NODES
 from cosmos_k8s.runtime.journal import GOOD_STATUSES
 
-# XCom keys. The two that grow with the project are read only by the tasks that need them.
+# XCom keys. Those that grow with the project are read only by the tasks that need them.
 PREPARED = "dbt_run"
 SELECTED = "dbt_selected"
 RELATIONS = "dbt_relations"
+DEFERRED = "dbt_deferred"
 RESULTS = "dbt_results"
+BUILT = "dbt_built"
+STORE_ERROR = "dbt_store_error"
 
 
 class Prepared(msgspec.Struct, frozen=True, kw_only=True):
@@ -31,8 +34,10 @@ class Prepared(msgspec.Struct, frozen=True, kw_only=True):
     user: int | None
     fingerprint: str
     cache_secrets: tuple[str, ...]
-    narrowed: bool  # by the trigger form
+    narrowed: bool  # by the trigger form, or by state
     has_end_hooks: bool
+    dbt_version: str = ""
+    aside: bool = False  # its tables are not those of a usual run, as in a backfill
 
 
 @dataclass(frozen=True)
@@ -72,7 +77,7 @@ class RunLayout:
         """The nodes that a task reads, and those it builds for other tasks to read."""
         own = set(task.nodes)
         others = (uid for uid in self.nodes if uid not in own)
-        return (self._read_by(own) - own) | (self._read_by(others) & own)
+        return (self.read_by(own) - own) | (self.read_by(others) & own)
 
     def no_op_results(self, wanted: set[str], results: list[dict[str, Any]]) -> list[dict[str, Any]]:
         """What `dbt build` reports for exposures and saved queries: each is skipped if it is below a failure."""
@@ -100,7 +105,8 @@ class RunLayout:
                 below.add(other.id)
         return sorted(self.prefix + task_id for task_id in below - {task.id})
 
-    def _read_by(self, readers: Iterable[str]) -> set[str]:
+    def read_by(self, readers: Iterable[str]) -> set[str]:
+        """Their parents, through ephemeral models."""
         graph, seen, pending = self.plan.graph.nodes, set[str](), list(readers)
         while pending:
             parents = {uid for uid in graph[pending.pop()].depends_on if uid in graph} - seen

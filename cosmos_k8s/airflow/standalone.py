@@ -11,6 +11,9 @@ from cosmos_k8s.airflow.assignment import Assignment, Outcome
 from cosmos_k8s.airflow.command import as_yaml, base_job, selection_flags
 from cosmos_k8s.airflow.form import Form
 from cosmos_k8s.airflow.operator import DbtOperator
+from cosmos_k8s.airflow.store import Store, store_of
+from cosmos_k8s.errors import ConfigError
+from cosmos_k8s.results.artifacts import MANIFEST, SOURCES, task_artifacts
 
 Selection = str | Sequence[str] | None
 
@@ -101,13 +104,39 @@ class DbtSourceFreshnessOperator(DbtCommandOperator):
     def command_arguments(self) -> list[str]:
         return selection_flags(_sources(self.select), _sources(self.exclude), self.selector)
 
-    def conclude(self, context: Any, outcome: Outcome) -> None:
-        if self.output_path and (sources := outcome.report.sources_json())["results"]:
+    def conclude(self, context: Any, work: Assignment, outcome: Outcome) -> None:
+        if self.output_path and (sources := task_artifacts(outcome.report)[SOURCES])["results"]:
             path = ObjectStoragePath(self.output_path, conn_id=self.output_conn_id)
             if path.protocol in ("", "file", "local"):
                 path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(json.dumps(sources).encode())
-        super().conclude(context, outcome)
+        super().conclude(context, work, outcome)
+
+
+class DbtDocsOperator(DbtCommandOperator):
+    """Generates dbt's docs, and puts them in the artifact store."""
+
+    command = ("docs", "generate")
+    # The page goes last, and has the other two inside it.
+    _FILES: ClassVar = {MANIFEST: MANIFEST, "catalog.json": "catalog.json", "static_index.html": "index.html"}
+
+    def assign(self, context: Any) -> Assignment:
+        self._store()
+        self.cache_selected_only = False
+        work = super().assign(context)
+        flags = [*work.job.command_flags, "--static"]
+        return replace(work, job=replace(work.job, role="docs", command_flags=flags, exports=list(self._FILES)))
+
+    def conclude(self, context: Any, work: Assignment, outcome: Outcome) -> None:
+        super().conclude(context, work, outcome)
+        files = {self.places.docs(self.task_id, stored): outcome.file(name) for name, stored in self._FILES.items()}
+        self._store().write(files)
+        self.log.info("The docs are at %s/%s", self._store().url.rstrip("/"), list(files)[-1])
+
+    def _store(self) -> Store:
+        if not (store := store_of(self.execution_config)):
+            raise ConfigError("DbtDocsOperator needs a place for the docs; set ExecutionConfig.artifact_store.")
+        return store
 
 
 def _sources(selection: Selection) -> list[str]:

@@ -8,7 +8,7 @@ import typer
 from cosmos_k8s.errors import CosmosK8sError
 
 # Each is a function of that name, in the module of that name.
-COMMANDS = ("demo", "image", "plan", "profile")
+COMMANDS = ("demo", "doctor", "image", "plan", "profile", "report")
 
 
 def build_app(arguments: list[str]) -> typer.Typer:

@@ -1,6 +1,8 @@
 """`cosmos-k8s demo`: one real DAG run on a throwaway kind cluster, from nothing and back to nothing."""
 
+import os
 import signal
+import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -44,6 +46,7 @@ def demo(
         typer.Option(metavar="URI", help="An Airflow connection to build in, in place of the cluster's own Postgres."),
     ] = None,
     mode: Annotated[ExecutionMode, typer.Option(help="How tasks run.")] = ExecutionMode.KUBERNETES,
+    report: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the run's report, as HTML.")] = None,
     keep: Annotated[bool, typer.Option("--keep", help="Leave Airflow's UI up after the run, until Ctrl-C.")] = False,
     yes: Annotated[bool, typer.Option("--yes", help="Install the offline engine without asking, if needed.")] = False,
 ) -> None:
@@ -59,6 +62,8 @@ def demo(
     project = project or shipped("examples") / "shop"
     with TemporaryDirectory() as scratch:
         stage(project, Path(scratch), {}, {})
+    if report and (report.is_dir() or not os.access(report.parent, os.W_OK)):
+        raise SandboxError(f"Cannot write {report}. Give --report a file in a folder that exists.")
     warehouse = given_warehouse(connection) if connection else own_warehouse()
     engine = find_engine()
     _get_consent(engine, yes)
@@ -80,6 +85,10 @@ def demo(
         run = api.trigger(DAG_ID)
         follow(run, console, say)
         succeeded = print_outcome(run, console)
+        if report:
+            command = [sys.executable, "-m", "cosmos_k8s.cli", "report", DAG_ID, f"--output={report}"]
+            subprocess.run(command, env=api.server.environment(), check=True)
+            say(f"The report is {report}")
         if keep:
             say(f"Airflow's UI stays at {login}. Press Ctrl-C to remove everything.")
             say(f"The cluster's kubeconfig is {cluster.kubeconfig}")

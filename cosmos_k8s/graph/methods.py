@@ -8,14 +8,20 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from cosmos_k8s.config import DbtResourceType as Kind
+from cosmos_k8s.config import TestIndirectSelection
 from cosmos_k8s.errors import SelectionError, suggest
+from cosmos_k8s.graph.criteria import Combination, Criteria, parse_arguments
 from cosmos_k8s.graph.nodes import DbtNode, Graph
 from cosmos_k8s.graph.paths import ProjectFiles
 
 _Predicate = Callable[[DbtNode], object]
 _T = TypeVar("_T")
 
-_NEED_STATE = ("state", "result", "source_status")
+_NEED_STATE = {
+    "state": ("modified", "new", "old", "unmodified"),
+    "result": ("error", "fail", "warn", "skipped", "success", "pass", "no-op"),
+    "source_status": ("fresher",),
+}
 _BY_NAME = ("source", "exposure", "metric", "semantic_model", "saved_query", "unit_test")
 _BY_ATTRIBUTE = ("tag", "group", "access", "file", "package", "resource_type", "test_name", "test_type", "version")
 _METHODS = ("fqn", "path", "config", "selector", *_BY_ATTRIBUTE, *_BY_NAME)
@@ -93,7 +99,7 @@ class Matcher:
             case _ if method in _NEED_STATE:
                 raise SelectionError(
                     f"{method}:{value} compares with an earlier dbt run, which a manifest cannot answer, so it cannot "
-                    "decide a DAG's tasks. Select by name, path, tag or config instead."
+                    "decide a DAG's tasks. Put it in RenderConfig.state_select, which decides which of them run."
                 )
         raise SelectionError(
             f"{method!r} in {method}:{value} is not a selection method.{suggest(method, _METHODS)} "
@@ -114,6 +120,22 @@ class Matcher:
             if node.version is not None:
                 index["_".join(node.fqn[-2:])].append(node)
         return index
+
+
+def check_state_selectors(selectors: Iterable[str]) -> None:
+    """Refuse now what dbt would refuse only in the second run, the first to have a state."""
+
+    def check(criteria: Criteria) -> None:
+        if isinstance(criteria, Combination):
+            for part in criteria.parts:
+                check(part)
+        elif (method := criteria.method.partition(".")[0]) in _NEED_STATE:
+            _choose(method, criteria.value.partition(".")[0], dict.fromkeys(_NEED_STATE[method]))
+        elif method not in _METHODS:
+            hint = suggest(method, (*_NEED_STATE, *_METHODS))
+            raise SelectionError(f"{method!r} in state_select's {criteria.text} is not a selection method.{hint}")
+
+    check(parse_arguments(selectors, TestIndirectSelection.EAGER))
 
 
 def _choose(method: str, value: str, choices: dict[str, _T]) -> _T:

@@ -19,12 +19,10 @@ _SECRET_BYTES = 1_000_000
 _ANNOTATION_BYTES = 150_000
 _MAX_SECRETS = 32
 
-# Run in prepare's pod. It says that the cache was taken only once all of it has been sent.
-READ_CACHE = (
-    "import base64,sys,zlib;"
-    f"sys.stdout.write(base64.b64encode(zlib.compress(open('{layout.PARSE_CACHE}','rb').read(),3)).decode());"
-    f"sys.stdout.flush();open('{layout.CACHE_TAKEN}','w')"
-)
+_SEND = "import base64,sys,zlib;print(end=base64.b64encode(zlib.compress(open({},'rb').read(),3)).decode(),flush=True)"
+READ_FILE = _SEND.format("sys.argv[1]")
+# It lets the pod end, once all of the cache has been sent.
+READ_CACHE = f"{_SEND.format(repr(layout.PARSE_CACHE))};open('{layout.CACHE_TAKEN}','w')"
 
 # Run in a warm pod, whose server has unpacked the runtime.
 VISIT = (
@@ -49,7 +47,7 @@ def pack(
 ) -> Payload:
     """Use an annotation only where no Secret is needed otherwise, since Airflow may have no right to make one."""
     encoded = job.encode()
-    has_secret = any(name.startswith(layout.SECRET_PREFIX) for name in job.env)
+    has_secret = job.state or any(name.startswith(layout.SECRET_PREFIX) for name in job.env)
     if not profile and len(encoded) <= _ANNOTATION_BYTES and not has_secret:
         return Payload([], encoded.decode(), existing_secret, cache_secrets)
     return Payload(split(encoded, layout.JOB_PART, private(profile, to_scrub)), None, existing_secret, cache_secrets)

@@ -41,13 +41,16 @@ class Settings:
         execution: ExecutionConfig,
         profile: ProfileConfig,
         known: Collection[str],
+        cluster_sizes: Mapping[str, Mapping[str, Any]] | None = None,
     ) -> None:
         self._known, self._profile = known, profile
         check_names(execution.allow_model_settings, {*known, *_PROFILE_KEYS}, "ExecutionConfig.allow_model_settings")
         self._allowed = ALWAYS_ALLOWED.union(execution.allow_model_settings)
         self._base = read_layer(operator_args, known, "operator_args")
         self._sizes = {
-            name: read_layer(size, known, f"ExecutionConfig.sizes.{name}") for name, size in execution.sizes.items()
+            name: read_layer(size, known, f"{home}.{name}")
+            for home, sizes in (("[cosmos_k8s] sizes", cluster_sizes or {}), ("ExecutionConfig.sizes", execution.sizes))
+            for name, size in sizes.items()
         }
         self._by_meta = {repr({}): TaskSettings(to_arguments(self._base, "operator_args"), profile)}
 

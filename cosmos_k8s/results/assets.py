@@ -41,13 +41,13 @@ def asset_name(connection: str, unique_id: str) -> str:
 
 def table_uri(target: Mapping[str, Any], database: str | None, schema: str | None, alias: str | None) -> str | None:
     """Return a table's address, or None if the adapter has no agreed form or a part of it is unknown."""
-    namespace = _namespace(target)
+    namespace = namespace_of(target)
     if not (namespace and database and schema and alias):
         return None
     return f"{namespace}/{quote(f'{database}.{schema}.{alias}').replace('.', '/')}"
 
 
-def _namespace(target: Mapping[str, Any]) -> str | None:
+def namespace_of(target: Mapping[str, Any]) -> str | None:
     adapter = target.get("type")
     if adapter not in _NAMESPACES:
         return None

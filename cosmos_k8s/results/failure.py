@@ -22,6 +22,7 @@ class Kind(StrEnum):
     PERMISSION = "permission"
     CLUSTER = "cluster"
     RESULT_LOST = "result_lost"
+    STORE = "store"
 
 
 class Failure(CosmosK8sError):

@@ -47,6 +47,8 @@ class Report:
     selected: set[str] = field(default_factory=set)
     results: dict[str, NodeResult] = field(default_factory=dict)
     rows: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False)  # as in dbt's artifacts
+    details: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False)  # its table, inputs and file
+    exported: dict[str, str] = field(default_factory=dict)  # paths in the pod, by name
     writing: set[str] = field(default_factory=set)  # appending models that may have committed
     windows: dict[str, str] = field(default_factory=dict)
     survey: dict[str, Any] = field(default_factory=dict, repr=False)
@@ -56,27 +58,6 @@ class Report:
     def target(self) -> dict[str, Any]:
         """The adapter's type and the warehouse's address."""
         return dict(self.parsed.get("target", {}))
-
-    def run_results_json(self) -> dict[str, Any]:
-        return self._artifact("run-results/v6", sources=False) | {"args": {}}
-
-    def sources_json(self) -> dict[str, Any]:
-        """Unlike dbt's own file, this also lists the sources whose query failed."""
-        return self._artifact("sources/v3", sources=True)
-
-    def _artifact(self, schema: str, *, sources: bool) -> dict[str, Any]:
-        rows = [row for uid, row in self.rows.items() if uid.startswith("source.") == sources]
-        return {
-            "metadata": {
-                "dbt_schema_version": f"https://schemas.getdbt.com/dbt/{schema}.json",
-                "dbt_version": self.parsed.get("dbt_version"),
-                "generated_at": datetime.now(UTC).isoformat().replace("+00:00", "Z"),
-                "invocation_id": self.parsed.get("invocation_id"),
-                "env": {},
-            },
-            "results": rows,
-            "elapsed_time": sum(row.get("execution_time", 0) for row in rows),
-        }
 
 
 def read_report(journal: bytes) -> Report:
@@ -107,9 +88,12 @@ def _take(report: Report, record: dict[str, Any]) -> None:
         case "result":
             row = record.pop("row")
             report.rows[row["unique_id"]] = row
+            report.details[row["unique_id"]] = record.pop("details", {"reads": {}})
             report.results[row["unique_id"]] = _node_result(row, record)
         case "survey":
             report.survey = record
+        case "exported":
+            report.exported = record["paths"]
         case "end":
             report.end = record
         case other:

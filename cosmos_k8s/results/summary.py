@@ -28,12 +28,13 @@ def compact(results: Iterable[NodeResult]) -> list[dict[str, Any]]:
     return rows
 
 
-def summarize(report: Report, failure: Failure | None, requests: dict[str, str]) -> dict[str, Any]:
-    """Return the value of the `dbt_results` XCom."""
+def summarize(report: Report, failure: Failure | None, resources: dict[str, Any], *, shared: bool) -> dict[str, Any]:
+    """Return the value of the `dbt_results` XCom. `resources` are the pod's, which if `shared` is a warm one."""
+    pod = {"requests": resources.get("requests", {}), "limits": resources.get("limits", {}), "shared": shared}
     return {
         "results": compact(report.results.values()),
         "parse": report.parsed.get("parse"),
-        "usage": report.end.get("usage", {}) | {"requests": requests},
+        "usage": report.end.get("usage", {}) | pod,
         "failure": failure and {"kind": failure.kind.value, "message": failure.message[:_FAILURE_LIMIT]},
     }
 
@@ -50,10 +51,14 @@ def describe_usage(usage: dict[str, Any]) -> str:
 def describe_freshness(result: NodeResult) -> str:
     if result.age_seconds is None:
         return f"{result.unique_id}: {result.status}"
-    limits = [
+    age = timedelta(seconds=round(result.age_seconds))
+    loaded = f"last loaded {result.max_loaded_at}, {age} ago"
+    return f"{result.unique_id}: {result.status}, {loaded} ({describe_limits(result)})"
+
+
+def describe_limits(result: NodeResult) -> str:
+    return ", ".join(
         f"{name.replace('_', ' ')} {limit['count']} {limit['period']}s"
         for name in ("warn_after", "error_after")
         if (limit := (result.criteria or {}).get(name)) and limit.get("count") is not None
-    ]
-    age = timedelta(seconds=round(result.age_seconds))
-    return f"{result.unique_id}: {result.status}, last loaded {result.max_loaded_at}, {age} ago ({', '.join(limits)})"
+    )

@@ -1,7 +1,7 @@
 """Holds the project in the image to the one the DAG was drawn from. It reads dbt's parsed manifest."""
 
 import hashlib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from cosmos_k8s.runtime.job import Job, Survey
@@ -51,10 +51,9 @@ def check_job(job: Job, manifest: Any) -> None:
             )
 
 
-def check_graph(survey: Survey, planned: Collection[str], selected: Collection[str], manifest: Any) -> None:
+def check_graph(survey: Survey, planned: Collection[str], selected: Collection[str], nodes: Mapping[str, Any]) -> None:
     """Compare what dbt itself selects in the image, and the order it needs, with the DAG."""
     kinds = _BUILT + _TESTS if survey.tests_matter else _BUILT
-    nodes = graph_nodes(manifest)
     if extra := [uid for uid in set(selected).difference(survey.listed) if uid.startswith(kinds)]:
         raise MismatchError(f"The image's project has {_some(extra)}, for which the manifest gave no task. {_REBUILD}")
     if unwanted := [uid for uid in planned if uid not in selected and uid.startswith(kinds)]:

@@ -11,7 +11,7 @@ from dbt.cli.main import dbtRunner
 from dbt_common.context import set_invocation_context
 
 from cosmos_k8s.runtime import layout, workspace
-from cosmos_k8s.runtime.job import Job
+from cosmos_k8s.runtime.job import Job, Survey
 from cosmos_k8s.runtime.journal import Journal
 from cosmos_k8s.runtime.recorder import Recorder
 from cosmos_k8s.runtime.steering import Steering
@@ -35,9 +35,17 @@ def run_job(job: Job, folders: workspace.Folders, journal: Journal) -> bool:
     common = [*paths, "--target-path", str(folders.work / "target"), *job.project_flags]
     if Path(layout.PARSE_CACHE).exists():
         common += ["--partial-parse-file-path", layout.PARSE_CACHE]
+    if job.exports:
+        common.append("--write-json")
+    if job.survey and job.survey.reads_freshness:
+        _measure_sources(job.survey, [*job.global_flags, "source", "freshness", *common], steering)
+    if job.state:
+        common += ["--state", str(workspace.install_state(job.state, folders.work))]
     content = True
     for command, steering.nodes in _commands(job):
         content &= _invoke([*job.global_flags, *command, *common], recorder, repeatable=command[0] != "run-operation")
+    if job.exports:
+        journal.write("exported", paths=workspace.set_aside(job.exports, folders.work))
     return content
 
 
@@ -47,6 +55,16 @@ def cancel_queries() -> None:
     for adapter in list(FACTORY.adapters.values()):
         with suppress(Exception), adapter.connection_named("cancel"):
             adapter.cancel_open_connections()
+
+
+def _measure_sources(survey: Survey, arguments: list[str], steering: Steering) -> None:
+    """Leave the sources.json that `source_status:` compares. A stale source is no failure here."""
+    steering.nodes, steering.aside = {uid for uid in survey.parents if uid.startswith("source.")}, True
+    outcome = dbtRunner().invoke(arguments)
+    if outcome.exception:
+        raise outcome.exception
+    steering.nodes, steering.aside = None, False
+    steering.unmeasured = [each.node.unique_id for each in outcome.result.results if each.status == "runtime error"]
 
 
 def _commands(job: Job) -> Iterator[tuple[list[str], set[str] | None]]:

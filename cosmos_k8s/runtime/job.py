@@ -12,20 +12,29 @@ NO_OP_NODES = ("exposure.", "saved_query.")
 
 @dataclass(frozen=True)
 class Survey:
-    """What prepare holds the image to, and the trigger form's selection for it to resolve."""
+    """What prepare holds the image to, and the run's selection for it to resolve."""
 
     parents: dict[str, list[str]]
     listed: list[str]  # what the DAG's selection gave on the manifest
     tests_matter: bool
     select: list[str]
     exclude: list[str]
+    state_select: list[str] = field(default_factory=list)
+    forced: bool = False  # the run builds what it asks for, up to date or not
+    # With the relation that each was built as, and the warehouse. None is not compared.
+    up_to_date: dict[str, str | None] = field(default_factory=dict)
+    address: dict[str, Any] | None = None
+
+    @property
+    def reads_freshness(self) -> bool:
+        return any("source_status:" in selector for selector in self.state_select)
 
 
 @dataclass(frozen=True)
 class Job:
     """`nodes` runs exactly those nodes. `command` runs a dbt command with its own selection."""
 
-    role: Literal["nodes", "command", "prepare", "finish"]
+    role: Literal["nodes", "command", "prepare", "finish", "docs"]
     command: list[str] = field(default_factory=lambda: ["build"])
     nodes: list[str] = field(default_factory=list)
     done: list[str] = field(default_factory=list)  # built by an earlier try
@@ -47,6 +56,9 @@ class Job:
     relations: dict[str, str] = field(default_factory=dict)  # as prepare resolved them
     share_cache: bool = False
     survey: Survey | None = None
+    dry: bool = False  # logs in, in place of creating the schemas
+    state: dict[str, str] = field(default_factory=dict, repr=False)  # the files of dbt's --state
+    exports: list[str] = field(default_factory=list)  # the files of dbt's target folder that the task will read
     results: list[dict[str, Any]] = field(default_factory=list)  # the whole run's, for on-run-end
 
     def encode(self) -> bytes:

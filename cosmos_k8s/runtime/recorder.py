@@ -27,7 +27,8 @@ class Recorder:
         self.good: set[str] = set()
         self.errors: dict[str, str] = {}  # of the latest invocation
         self.writing: set[str] = set()  # appending models that may have committed
-        self._nodes: dict[str, Any] = {}
+        self.address: dict[str, Any] = {}
+        self._manifest: Any = None
         self._adapter_type = ""
         self._commits_show = False  # whether nothing is written before an event that says so
         self._caught: dict[str, str] = {}
@@ -39,16 +40,17 @@ class Recorder:
         self.journal.scrub.add(value for name, value in fields if isinstance(value, str) and _SECRET.search(name))
 
     def parsed(self, manifest: Any, credentials: Any, *, in_full: bool) -> None:
-        self._nodes, self._adapter_type = manifest.nodes, credentials.type
+        self._manifest, self._adapter_type = manifest, credentials.type
         self._commits_show = credentials.type == "postgres" and not getattr(credentials, "autocommit", False)
         info = dict(credentials.connection_info())
         target = {key: info[key] for key in (*_ADDRESS, "method") if key in info}
         if "path" in info:
             target["path"] = self.journal.scrub(str(info["path"]).partition("?")[0])
+        self.address = target | {"type": credentials.type}
         self.journal.write(
             "parsed",
             parse="full" if in_full else "partial",
-            target=target | {"type": credentials.type},
+            target=self.address,
             fingerprint=checks.fingerprint(manifest),
             dbt_version=manifest.metadata.dbt_version,
             invocation_id=get_invocation_id(),
@@ -86,7 +88,7 @@ class Recorder:
             row["adapter_response"] = self.journal.scrub(row["adapter_response"])
 
         place = {key: getattr(node, key, None) for key in ("name", "database", "schema", "alias")}
-        self.journal.write("result", row=row, **place)
+        self.journal.write("result", row=row, details=self._details(node) if node else {"reads": {}}, **place)
         if row["status"] in GOOD_STATUSES:
             self.good.add(uid)
         elif row["status"] != "skipped":
@@ -96,8 +98,35 @@ class Recorder:
         self.errors.clear()
         self._caught.clear()
 
+    def _details(self, node: Any) -> dict[str, Any]:
+        reads, seen, pending = {}, set(), list(node.depends_on_nodes)
+        while pending:
+            uid = pending.pop()
+            if uid not in seen and (parent := self._manifest.nodes.get(uid) or self._manifest.sources.get(uid)):
+                seen.add(uid)
+                if parent.is_ephemeral_model:
+                    pending += parent.depends_on_nodes
+                else:
+                    reads[uid] = _table(getattr(parent, "defer_relation", None) or parent)
+        return {
+            "table": _table(node),
+            "reads": reads,
+            "about": getattr(node, "attached_node", None),
+            "test": getattr(getattr(node, "test_metadata", None), "name", node.name),
+            "column": getattr(node, "column_name", None),
+            "file": node.get_target_write_path("", "compiled") if getattr(node, "compiled_code", None) else None,
+        }
+
     def _may_commit(self, uid: str) -> None:
         if uid.startswith("model.") and uid not in self.writing:  # noqa: SIM102
-            if model_appends(self._nodes[uid].config.to_dict(), self._adapter_type):
+            if model_appends(self._manifest.nodes[uid].config.to_dict(), self._adapter_type):
                 self.writing.add(uid)
                 self.journal.write("writing", node=uid)
+
+
+def _table(node: Any) -> str:
+    parts = (
+        getattr(node, name, None)
+        for name in ("database", "schema", "alias" if hasattr(node, "alias") else "identifier")
+    )
+    return ".".join(filter(None, parts))

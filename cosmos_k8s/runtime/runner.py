@@ -34,15 +34,15 @@ def main() -> None:
     code = perform(job, files, Folders(Path(layout.WORK_DIR), Path(layout.PROFILE_DIR)), journal, late=late)
     print(layout.LAST_LINE, file=sys.__stdout__, flush=True)
     journal.close()
-    if code == 0 and job.share_cache:
-        _wait_for_cache_reader()
+    if code == 0 and (job.share_cache or job.exports):
+        _wait_for_reader()
     os._exit(code)  # tearing down dbt's objects would take longer than a small model
 
 
 def perform(job: Job, files: dict[str, bytes], folders: Folders, journal: Journal, *, late: bool = False) -> int:
     """Run a job in this process, which can then serve no other. Return the exit code that dbt would give."""
     journal.write("started")
-    error, code = None, 2
+    error, code, began = None, 2, time.monotonic()
     try:
         signal.signal(signal.SIGTERM, _interrupt)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
@@ -59,7 +59,7 @@ def perform(job: Job, files: dict[str, bytes], folders: Folders, journal: Journa
         error=error and {"kind": error[0], "message": journal.text(error[1])},
         stopped=_stopping.is_set(),
         exit_code=code,
-        usage=_usage(),
+        usage=_usage() | {"seconds": round(time.monotonic() - began, 2)},
     )
     return code
 
@@ -121,8 +121,8 @@ def _usage() -> dict[str, float]:
     }
 
 
-def _wait_for_cache_reader() -> None:
-    """The operator reads the parse cache by exec, which needs a running container."""
+def _wait_for_reader() -> None:
+    """The operator reads the exports and then the parse cache by exec, which needs a running container."""
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
     deadline = time.monotonic() + _CACHE_WAIT_SECONDS
     while time.monotonic() < deadline and not Path(layout.CACHE_TAKEN).exists():

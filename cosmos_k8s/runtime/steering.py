@@ -9,6 +9,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from dbt import tracking
@@ -26,8 +27,9 @@ from dbt.task.runnable import GraphRunnableTask
 from dbt_common import behavior_flags, invocation
 
 from cosmos_k8s.runtime import checks
-from cosmos_k8s.runtime.job import NO_OP_NODES, Job, Survey
+from cosmos_k8s.runtime.job import Job, Survey
 from cosmos_k8s.runtime.recorder import Recorder
+from cosmos_k8s.runtime.survey import Project, take_survey
 
 _HOOKS = {"prepare": ("on-run-start",), "finish": ("on-run-end",)}
 
@@ -35,6 +37,8 @@ _HOOKS = {"prepare": ("on-run-start",), "finish": ("on-run-end",)}
 class Steering:
     def __init__(self, job: Job, recorder: Recorder) -> None:
         self.nodes: set[str] | None = None  # of the next invocation; None leaves the choice to dbt
+        self.aside = job.role == "docs"  # the next invocation has no hooks, and its results are not the job's
+        self.unmeasured: list[str] = []
         self._job = job
         self._recorder = recorder
         self._windows = dict(job.windows)
@@ -53,6 +57,8 @@ class Steering:
             MicrobatchBatchRunner, "should_run_in_parallel", lambda may, batch: batch.config.threads > 1 and may(batch)
         )
         behavior_flags.BehaviorFlagRendered._default_source = staticmethod(_flag_owner)
+        if job.dry:
+            GraphRunnableTask.create_schemas = lambda task, adapter, schemas: adapter.debug_query()
         if job.role != "command":
             wrap(ConfiguredTask, "compile_manifest", self._link)
             wrap(BuildTask, "compile_manifest", self._link)
@@ -93,7 +99,7 @@ class Steering:
 
     def _select(self, original: Any, selector: Any, spec: Any, **options: Any) -> tuple[set[str], set[str]]:
         if self.nodes is None and self._job.survey:
-            self.nodes = self._survey(self._job.survey, selector.manifest, lambda of: original(selector, of)[0], spec)
+            self.nodes = self._survey(self._job.survey, selector, partial(original, selector), spec)
         chosen = original(selector, spec, **options)[0] if self.nodes is None else self.nodes
         left = chosen.difference(self._job.done, self._recorder.good)
         if self._job.role in _HOOKS or not (self._job.done or self._recorder.good):
@@ -105,38 +111,27 @@ class Steering:
         self._idle = False
         return left, set()
 
-    def _survey(self, survey: Survey, manifest: Any, select: Callable[[Any], set[str]], spec: Any) -> set[str]:
-        checks.check_graph(survey, self._job.nodes, select(spec), manifest)
-        chosen, no_ops = set(self._job.nodes), set()
-        if narrowed := bool(survey.select or survey.exclude):
-            wanted = select(parse_difference(survey.select or None, survey.exclude or None))
-            chosen &= wanted
-            no_ops = {uid for uid in wanted if uid.startswith(NO_OP_NODES)}
-            if not chosen:
-                raise checks.MismatchError(
-                    f"The run's select {survey.select} and exclude {survey.exclude} match no node of this DAG; "
-                    "try them with cosmos-k8s plan."
-                )
-        nodes = checks.graph_nodes(manifest)
-        self._recorder.journal.write(
-            "survey",
-            selected=sorted(chosen | no_ops) if narrowed else None,
-            has_end_hooks=any(n.resource_type == "operation" and "on-run-end" in n.tags for n in nodes.values()),
-            relations={
-                uid: checks.relation(node)
-                for uid, node in nodes.items()
-                if uid in survey.parents and node.resource_type not in ("test", "unit_test")
-            },
-        )
-        return chosen
+    def _survey(self, survey: Survey, selector: Any, select: Callable[..., Any], spec: Any) -> set[str]:
+        def ask(include: list[str], exclude: list[str]) -> set[str]:
+            return set(select(parse_difference(include or None, exclude or None), warn_on_no_nodes=False)[0])
+
+        nodes, descendants = checks.graph_nodes(selector.manifest), selector.full_graph.select_children
+        project = Project(nodes, self._recorder.address, select(spec)[0], ask, descendants, self.unmeasured)
+        record = take_survey(self._job, survey, project)
+        self._recorder.journal.write("survey", **record)
+        self._started = not record["builds"]  # as under dbt, a run of nothing has no hooks
+        chosen = set(self._job.nodes)
+        return chosen.intersection(record["selected"] or chosen) if record["builds"] else chosen
 
     def _hooks(self, original: Any, task: Any, hook_type: str) -> Any:
         wanted = _HOOKS.get(self._job.role, ("on-run-start", "on-run-end")) if self._job.hooks else ()
-        if hook_type not in wanted or (hook_type == "on-run-start" and self._started):
+        if self.aside or hook_type not in wanted or (hook_type == "on-run-start" and self._started):
             return []
         return original(task, hook_type)
 
     def _execute(self, original: Any, task: Any) -> Any:
+        if self.aside:
+            return original(task)
         for hook in task.node_results:
             self._recorder.result(hook)
         if self._recorder.errors:  # before 1.12, dbt builds on after a failed on-run-start
@@ -154,7 +149,8 @@ class Steering:
 
     def _handle_result(self, original: Any, task: Any, result: Any) -> None:
         original(task, result)
-        self._recorder.result(result)
+        if not self.aside:
+            self._recorder.result(result)
 
     def _batch_end(self, original: Any, builder: Any) -> Any:
         if self._job.now:

@@ -19,8 +19,8 @@ from typing import Any
 
 from dbt.contracts.graph.manifest import Manifest
 from dbt.parser.manifest import ManifestLoader, extended_mashumuro_decoder
-from dbt_common.clients.jinja import template_cache
 from dbt_common import dataclass_schema
+from dbt_common.clients.jinja import template_cache
 from mashumaro.core.meta.code.builder import CodeBuilder
 
 import cosmos_k8s.runtime.invoke  # noqa: F401
@@ -40,7 +40,7 @@ class Warmth:
         self._manifest: Any = None
         self._known: set[str | int] = {*sys.modules}
         self._decode = Manifest.from_msgpack
-        self._graphed: Any = None  # the manifest whose `graph` is built, until a parse changes it
+        self._graphed: Any = None  # the held manifest and its `graph`, until a parse changes it
         self._generated: set[str] = set()
         wrap(Manifest, "build_flat_graph", self._build_graph)
         wrap(ManifestLoader, "write_manifest_for_partial_parse", self._reparsed)
@@ -57,7 +57,8 @@ class Warmth:
                 self._manifest = self._decode(self._packed, decoder=extended_mashumuro_decoder)
                 self._manifest._lock = threading.Lock()  # its own would be shared by all the forks
                 self._manifest.build_flat_graph()
-                self._graphed = self._manifest
+                # While dbt parses, `graph` must be empty.
+                self._graphed, self._manifest.flat_graph = (self._manifest, self._manifest.flat_graph), {}
                 Manifest.from_msgpack = self._take  # only now, since the first decoding replaces that method
         for file in self._hints.glob("*.json"):
             hints = json.loads(file.read_bytes())
@@ -93,11 +94,13 @@ class Warmth:
 
     def _build_graph(self, original: Callable[[Any], None], manifest: Any) -> None:
         graphed, self._graphed = self._graphed, None
-        if manifest is not graphed:
+        if graphed and manifest is graphed[0]:
+            manifest.flat_graph = graphed[1]
+        else:
             original(manifest)
 
     def _reparsed(self, original: Callable[[Any], None], loader: Any) -> None:
-        self._graphed, loader.manifest.flat_graph = None, {}
+        self._graphed = None
         original(loader)
 
     def _note(self, method: str, original: Callable[..., Any], subject: Any, *args: Any, **kwargs: Any) -> Any:

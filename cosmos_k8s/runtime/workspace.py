@@ -74,6 +74,19 @@ def install_cache() -> None:
         Path(layout.PARSE_CACHE).write_bytes(zlib.decompress(joined(parts, layout.CACHE_PART)))
 
 
+def install_state(files: dict[str, str], work: Path) -> Path:
+    (folder := work / "state").mkdir()
+    for name, text in files.items():
+        (folder / name).write_text(text, encoding="utf-8")
+    return folder
+
+
+def set_aside(names: list[str], work: Path) -> dict[str, str]:
+    """Move those of these files that dbt wrote out of its target folder, and return where they are."""
+    written = (name for name in names if (work / "target" / name).exists())
+    return {name: str((work / "target" / name).replace(work / name)) for name in written}
+
+
 def writable_project(project: Path, work: Path) -> Path:
     """Return a writable twin of a read-only project, made of links. Local packages beside it stay in reach."""
     twin = Path(work, "root", *project.parts[1:])

@@ -58,11 +58,8 @@ class AirflowApi:
 
     def add_dag(self, dag_id: str, source: str) -> None:
         """Write the DAG's file, and wait until Airflow has parsed this version of it."""
-        file = self.server.dags / f"{dag_id}.py"
-        draft = self.server.home / f"{dag_id}.draft"
-        draft.write_text(source, encoding="utf-8")
-        written = datetime.now(UTC)
-        draft.replace(file)
+        file, written = f"{dag_id}.py", datetime.now(UTC)
+        self.server.write_dag(file, source)
 
         def is_new(moment: str | None) -> bool:
             return moment is not None and datetime.fromisoformat(moment) > written
@@ -71,8 +68,8 @@ class AirflowApi:
             self.server.check()
             dag = self.call("GET", f"dags/{dag_id}")
             for error in self.list_all("importErrors", "import_errors"):
-                if error["filename"] == file.name and is_new(error["timestamp"]):
-                    raise SandboxError(f"Airflow cannot import {file.name}:\n{error['stack_trace']}")
+                if error["filename"] == file and is_new(error["timestamp"]):
+                    raise SandboxError(f"Airflow cannot import {file}:\n{error['stack_trace']}")
             return bool(dag and is_new(dag["last_parsed_time"]) and not dag["has_import_errors"])
 
         wait_for(parsed, f"Airflow to find the DAG {dag_id!r} in {file}", interval=0.4)

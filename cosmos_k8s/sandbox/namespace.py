@@ -4,15 +4,8 @@ from typing import Any
 
 import yaml
 
+from cosmos_k8s.pods.probes import RULES
 from cosmos_k8s.sandbox.cluster import Cluster
-
-RULES = {
-    "pods": ["create", "get", "list", "watch", "delete"],
-    "pods/log": ["get"],
-    "pods/exec": ["create", "get"],
-    "events": ["list", "watch"],
-    "secrets": ["create"],
-}
 
 
 def create_namespace(cluster: Cluster, name: str) -> dict[str, Any]:

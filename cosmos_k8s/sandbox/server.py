@@ -11,6 +11,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import psutil
 
@@ -72,10 +73,10 @@ class AirflowServer:
     def password(self) -> str:
         return str(json.loads(self._passwords_file.read_text())["admin"])
 
-    def environment(self, overrides: Mapping[str, str] | None = None) -> dict[str, str]:
+    def environment(self) -> dict[str, str]:
         """This process's environment, less whatever points at the user's own Airflow or clusters."""
-        env = {key: value for key, value in os.environ.items() if not key.startswith(("AIRFLOW", "KUBERNETES_"))}
-        for key, value in {**self.settings, **(overrides or {})}.items():
+        env = _neutral_environment()
+        for key, value in self.settings.items():
             env[f"AIRFLOW__{key.replace('.', '__').upper()}"] = value
         return env | {
             "AIRFLOW_HOME": str(self.home),
@@ -88,7 +89,6 @@ class AirflowServer:
         self.dags.mkdir(parents=True, exist_ok=True)
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
-        server = f"postgresql+psycopg2://postgres:{postgres.password}@127.0.0.1:{postgres.port}"
         own = {
             "api.port": str(port),
             "api.secret_key": secrets.token_hex(16),
@@ -96,31 +96,23 @@ class AirflowServer:
             "core.execution_api_server_url": f"http://127.0.0.1:{port}/execution/",
             "core.fernet_key": base64.urlsafe_b64encode(secrets.token_bytes(32)).decode(),
             "core.simple_auth_manager_passwords_file": str(self._passwords_file),
-            "database.sql_alchemy_conn": f"{server}/{database}",
+            "database.sql_alchemy_conn": _url(postgres, database),
         }
         self._settings_file.write_text(json.dumps({**SETTINGS, **own, **settings}))
         self._passwords_file.write_text(json.dumps({"admin": secrets.token_hex(8)}))
+        migrated_copy(postgres, database, self.python)
 
-        # Migrating takes seconds and copying a database does not, so each cluster migrates once.
-        template = f"template_airflow_{version('apache-airflow-core')}"
-        with locked(f"{postgres.cluster.name}-template"):
-            if not postgres.sql("select 1 from pg_database where datname = %s", template):
-                postgres.drop("migrating")
-                postgres.sql("create database migrating")
-                if self._spawn("db", ("migrate",), {"database.sql_alchemy_conn": f"{server}/migrating"}).wait():
-                    raise SandboxError(f"Airflow could not create its tables:\n{self.log('db')}")
-                postgres.sql(f'alter database migrating rename to "{template}"')
-            postgres.drop(database)
-            postgres.sql(f'create database "{database}" template "{template}"')
+    def write_dag(self, name: str, source: str) -> None:
+        draft = self.home / f"{name}.draft"
+        draft.write_text(source, encoding="utf-8")
+        draft.replace(self.dags / name)
 
-    def _spawn(
-        self, name: str, arguments: Iterable[str], overrides: Mapping[str, str] | None = None
-    ) -> subprocess.Popen[bytes]:
+    def _spawn(self, name: str, arguments: Iterable[str]) -> None:
         code = (f"import {self.preload}; " if name in FORKING else "") + "from airflow.__main__ import main; main()"
         with (self.home / f"{name}.log").open("ab") as log:
             process = subprocess.Popen(
                 [self.python, "-c", code, name, *arguments],
-                env=self.environment(overrides),
+                env=self.environment(),
                 cwd=self.home,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
@@ -128,7 +120,6 @@ class AirflowServer:
                 start_new_session=True,
             )
         (self.home / f"{name}.process").write_text(f"{process.pid} {psutil.Process(process.pid).create_time()}")
-        return process
 
     def start(self, *components: str) -> None:
         """Start those of the components that are not running. It returns before they are ready."""
@@ -156,9 +147,34 @@ class AirflowServer:
 
     def stop(self, *components: str) -> None:
         """Kill the components, or all of them, with the tasks that they run."""
-        for name in components or (*COMPONENTS, "db"):
+        for name in components or COMPONENTS:
             if process := self.process(name):
                 for member in (process, *process.children(recursive=True)):
                     with suppress(psutil.NoSuchProcess):
                         member.kill()
             (self.home / f"{name}.process").unlink(missing_ok=True)
+
+
+def migrated_copy(postgres: Postgres, database: str, python: Path = Path(sys.executable)) -> None:
+    """Create a database with Airflow's tables. Migrating takes seconds and copying does not, so it is done once."""
+    template = f"template_airflow_{version('apache-airflow-core')}"
+    with locked(f"{postgres.cluster.name}-template"), TemporaryDirectory() as home:
+        if not postgres.sql("select 1 from pg_database where datname = %s", template):
+            postgres.drop("migrating")
+            postgres.sql("create database migrating")
+            own = {"AIRFLOW_HOME": home, "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": _url(postgres, "migrating")}
+            command = [str(python), "-m", "airflow", "db", "migrate"]
+            done = subprocess.run(command, env=_neutral_environment() | own, capture_output=True, text=True)
+            if done.returncode:
+                raise SandboxError(f"Airflow could not create its tables:\n{tail(done.stdout + done.stderr)}")
+            postgres.sql(f'alter database migrating rename to "{template}"')
+        postgres.drop(database)
+        postgres.sql(f'create database "{database}" template "{template}"')
+
+
+def _url(postgres: Postgres, database: str) -> str:
+    return f"postgresql+psycopg2://postgres:{postgres.password}@127.0.0.1:{postgres.port}/{database}"
+
+
+def _neutral_environment() -> dict[str, str]:
+    return {key: value for key, value in os.environ.items() if not key.startswith(("AIRFLOW", "KUBERNETES_"))}

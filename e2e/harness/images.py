@@ -16,10 +16,10 @@ from tempfile import TemporaryDirectory
 
 import yaml
 
+from cosmos_k8s.sandbox.image import DBT_VERSION
 from cosmos_k8s.sandbox.system import cache_dir, locked, run, shipped
 from e2e.harness.dbt import DBT, LEFTOVERS, dbt
 
-REQUIREMENTS = "dbt-core==1.11.* dbt-postgres dbt-duckdb"
 WORKDIR = "/dbt/project"
 DEFAULT_PROJECT = "{name: shop, profile: shop}"
 PARSE_TARGET = {
@@ -69,19 +69,20 @@ class Image:
 
 
 class Images:
-    def __init__(self, cluster):
+    def __init__(self, cluster, dbt_version=DBT_VERSION):
         """Build the base and put it on the node. This downloads, so it comes before the network is joined."""
         self.cluster = cluster
         containerfile = shipped("images") / "Containerfile"
-        self.base = f"localhost/e2e-base:{digest(containerfile.read_bytes() + REQUIREMENTS.encode())[-12:]}"
+        requirements = f"dbt-core=={dbt_version}.* dbt-postgres dbt-duckdb"
+        self.base = f"localhost/e2e-base:{digest(containerfile.read_bytes() + requirements.encode())[-12:]}"
         engine = cluster.engine
-        arguments = {"REQUIREMENTS": REQUIREMENTS} | ({"BASE": engine.base_image} if engine.base_image else {})
+        arguments = {"REQUIREMENTS": requirements} | ({"BASE": engine.base_image} if engine.base_image else {})
         with locked("e2e-base"), TemporaryDirectory() as empty:
             if not (self._listed(self.base) and engine.builder.has(self.base)):
                 engine.builder.build(containerfile, Path(empty), self.base, arguments, ("--target=dbt",))
-                # Left in the builder's cache for test_image.py, which cannot download git.
-                with_git = arguments | {"GIT": "yes"}
-                engine.builder.build(containerfile, Path(empty), "localhost/e2e-git:1", with_git, ("--target=tools",))
+                if dbt_version == DBT_VERSION:  # left in the cache for test_image.py, which cannot download git
+                    git = arguments | {"GIT": "yes"}
+                    engine.builder.build(containerfile, Path(empty), "localhost/e2e-git:1", git, ("--target=tools",))
                 cluster.load(self.base)
         self._manifest = self._blob(self._listed(self.base)[2])
         while "manifests" in self._manifest:

@@ -1,5 +1,6 @@
 """An empty Postgres database with its own user and Airflow connection."""
 
+import secrets
 import shutil
 from collections import Counter
 from pathlib import Path
@@ -13,6 +14,20 @@ select table_schema, table_name, table_type, array_agg(column_name::text || ' ' 
 from information_schema.tables join information_schema.columns using (table_schema, table_name)
 where table_schema not in ('pg_catalog', 'information_schema') group by 1, 2, 3
 """
+
+
+def warehouses(postgres, deployment, api):
+    """For a fixture: yield a function that makes them, and drop them afterwards."""
+    made = []
+
+    def make(password=None):
+        name = f"{deployment.name}_{secrets.token_hex(3)}"
+        made.append(Warehouse(postgres, api, name, password or secrets.token_hex(8)))
+        return made[-1]
+
+    yield make
+    for warehouse in made:
+        postgres.drop(warehouse.name)
 
 
 class Warehouse:

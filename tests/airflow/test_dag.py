@@ -221,7 +221,8 @@ def test_a_converter_makes_a_task_a_group_or_nothing(configs):
 
 SERIALIZE = """
 import json, sys
-from airflow.serialization.serialized_objects import DagSerialization
+from airflow.serialization import serialized_objects
+DagSerialization = getattr(serialized_objects, "DagSerialization", None) or serialized_objects.SerializedDAG
 from cosmos_k8s.airflow.dag import DbtDag
 from cosmos_k8s.config import *
 dag = DbtDag(

@@ -1,7 +1,11 @@
 """What a task works out before it needs a cluster."""
 
+import subprocess
+import sys
+
 import pytest
 import yaml
+from airflow.providers_manager import ProvidersManager
 
 from cosmos_k8s import DbtDag, ExecutionConfig, ProfileConfig, ProjectConfig
 from cosmos_k8s.errors import ConfigError
@@ -53,3 +57,28 @@ def test_the_end_hook_sees_an_exposure_as_skipped_only_below_a_failure(make, uni
     run = make().get_task("finish").dbt_run
     results = run.no_op_results(set(run.plan.selected), [{"unique_id": unique_id, "status": status}])
     assert [(each["unique_id"], each["status"]) for each in results] == [("exposure.awkward.board_pack", expected)]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [({}, ("dbt", "runner")), ({"service_account_name": "own"}, ("dbt", "own")), ({"namespace": "own"}, ("own", None))],
+)
+def test_airflows_configuration_gives_the_namespace_and_its_account(make, monkeypatch, arguments, expected):
+    monkeypatch.setenv("AIRFLOW__COSMOS_K8S__NAMESPACE", "dbt")
+    monkeypatch.setenv("AIRFLOW__COSMOS_K8S__SERVICE_ACCOUNT_NAME", "runner")
+    pod = yaml.safe_load(make(arguments).task_for("orders").render_pod())
+    assert (pod["metadata"]["namespace"], pod["spec"].get("serviceAccountName")) == expected
+
+
+@pytest.mark.parametrize("sizes", ["{large: 1}", '{"large": "4Gi"}', '{"large": {"retrys": 1}}'])
+def test_a_mistake_in_the_configured_sizes_names_that_setting(make, monkeypatch, sizes):
+    monkeypatch.setenv("AIRFLOW__COSMOS_K8S__SIZES", sizes)
+    with pytest.raises(ConfigError, match=r"\[cosmos_k8s\] sizes"):
+        make()
+
+
+def test_registering_imports_none_of_the_operators():
+    code = "import sys, cosmos_k8s.provider, cosmos_k8s.airflow.plugin; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"cosmos_k8s.config", "cosmos_k8s.airflow.routes", "kubernetes"}.intersection(loaded)
+    assert "cosmos_k8s" in dict(ProvidersManager().provider_configs)["cosmos-k8s"]

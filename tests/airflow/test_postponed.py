@@ -1,7 +1,8 @@
 """A DAG file that Airflow loads to run one task makes few tasks, and users' code cannot tell."""
 
 import pytest
-from airflow.dag_processing.dagbag import DagBag
+
+from cosmos_k8s.airflow.versions import load_dags
 
 RUNNING = "a.models.orders_model_build"
 FILE = """
@@ -33,7 +34,7 @@ def load(awkward_manifest, tmp_path):
         with pytest.MonkeyPatch.context() as patch:
             if running:
                 patch.setenv("_AIRFLOW_PARSING_CONTEXT_TASK_ID", running)
-            bag = DagBag(str(file), safe_mode=False)
+            bag = load_dags(str(file))
         assert not bag.import_errors
         return bag.dags["shop"]
 

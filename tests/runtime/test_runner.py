@@ -30,6 +30,8 @@ def test_a_run_parses_once_runs_hooks_once_and_builds_only_the_planned_node(proj
     prepared = project.run(prepare({A: [], B: [A]}, select=["+a"]))
     assert prepared.survey == {
         "selected": [A],
+        "stale": None,
+        "builds": True,
         "has_end_hooks": True,
         "relations": {A: "shop.analytics.a", B: "shop.analytics.b"},
     }

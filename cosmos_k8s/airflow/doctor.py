@@ -1,0 +1,164 @@
+"""Finds what would stop a DAG's dbt tasks, with the tasks' own settings. It writes nothing to the warehouse."""
+
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from types import SimpleNamespace
+from typing import Any
+
+from airflow.sdk.execution_time import macros
+from airflow.sdk.execution_time.context import ConnectionAccessor, VariableAccessor
+
+from cosmos_k8s.airflow import drafting
+from cosmos_k8s.airflow.attempt import Attempt
+from cosmos_k8s.airflow.operator import DbtOperator
+from cosmos_k8s.airflow.prepare import DbtPrepareOperator
+from cosmos_k8s.airflow.versions import conf, load_dags
+from cosmos_k8s.config import ExecutionMode, ProfileConfig
+from cosmos_k8s.errors import ConfigError, suggest
+from cosmos_k8s.pods import probes
+from cosmos_k8s.pods.client import Cluster
+from cosmos_k8s.pods.spec import container
+from cosmos_k8s.results.failure import Failure, Kind
+
+_START_SECONDS = 300
+
+
+@dataclass(frozen=True)
+class Finding:
+    subject: str
+    problem: str | None = None  # with its fix
+    blocks: bool = True  # False if tasks would run all the same
+
+
+def examine(path: str | None, dag_id: str | None) -> Iterator[Finding]:
+    bag = load_dags(path := path or conf.get("core", "dags_folder"))
+    for file, error in bag.import_errors.items():
+        if "cosmos_k8s" in error and dag_id not in bag.dags:
+            yield Finding(f"Loading {file}", error.strip().splitlines()[-1])
+    dags = {name: found for name, dag in bag.dags.items() if (found := _dbt_tasks(dag))}
+    if dag_id and dag_id not in dags:
+        raise ConfigError(f"{path} has no DAG {dag_id!r} with dbt tasks.{suggest(dag_id, dags)}")
+    if not dags:
+        yield Finding("DAGs", f"{path} has none with dbt tasks, so only the cluster is checked.", blocks=False)
+        bare = DbtOperator(task_id="doctor", profile_config=ProfileConfig(conn_id="unused"), image="unused")
+        yield from _guarded("The cluster", _cluster_checks(bare, _context(bare), {}))
+    seen: dict[object, bool] = {}
+    for name in [dag_id] if dag_id else sorted(dags):
+        for operator in dags[name]:
+            yield from _guarded(f"{name}: {operator.task_id}", _task_checks(operator, seen))
+
+
+def _dbt_tasks(dag: Any) -> list[DbtOperator]:
+    """One task for each set of settings."""
+    kinds: dict[object, DbtOperator] = {}
+    for task in dag.tasks:
+        if isinstance(task, DbtOperator):
+            node = getattr(getattr(task, "planned", None), "node", None)
+            kinds.setdefault((task.dbt_run.prefix, repr(node.meta)) if node else task.task_id, task)  # type: ignore[attr-defined]
+    return list(kinds.values())
+
+
+def _guarded(subject: str, checks: Iterator[Finding]) -> Iterator[Finding]:
+    try:
+        yield from checks
+    except Exception as error:  # a template, a connection or a kubeconfig can raise anything
+        yield Finding(subject, str(error) or repr(error))
+
+
+def _task_checks(operator: DbtOperator, seen: dict[object, bool]) -> Iterator[Finding]:
+    operator = operator.prepare_for_execution()
+    context = _context(operator)
+    operator.render_template_fields(context)
+    cluster = yield from _cluster_checks(operator, context, seen)
+    if not cluster:
+        return
+    subject, pod = f"{operator.dag_id}: {operator.task_id}", drafting.sample(operator, context)
+    try:
+        probes.admit(cluster, pod)
+    except Failure as failure:
+        yield Finding(f"{subject}: pod admission", failure.message)
+        return
+    yield Finding(f"{subject}: pod admission")
+    if isinstance(operator, DbtPrepareOperator):
+        yield from _pod_checks(operator, context, container(pod, operator.base_container_name)["image"])
+
+
+def _cluster_checks(operator: DbtOperator, context: Any, seen: dict[object, bool]) -> Any:
+    """Yield findings, once for each place and need. Return the cluster if a pod could run there."""
+    cluster = operator.cluster(drafting.draft(operator, context)["metadata"]["namespace"])
+    optional = {"events": "Messages will not say why a pod is waiting."}
+    if operator.execution_config.execution_mode is not ExecutionMode.KUBERNETES_WARM:
+        optional["pods/exec"] = "Every pod will parse the project in full."
+    if operator.profile_config.secret_name:
+        optional["secrets"] = "Every pod will parse the project in full."
+    key = (cluster.api.api_client.configuration.host, cluster.namespace, *optional)
+    if key not in seen:
+        findings = list(_access(cluster, optional))
+        seen[key] = not any(finding.problem and finding.blocks for finding in findings)
+        yield from findings
+    return cluster if seen[key] else None
+
+
+def _access(cluster: Cluster, optional: dict[str, str]) -> Iterator[Finding]:
+    major, minor = probes.version(cluster)
+    if (major, minor) < probes.OLDEST_KUBERNETES:
+        yield Finding(f"Kubernetes {major}.{minor}", "It has no native sidecars; upgrade the cluster to 1.29 or later.")
+        return
+    yield Finding(f"Kubernetes {major}.{minor}, as {probes.identity(cluster)}")
+    for resource, verbs in probes.RULES.items():
+        subject = f"Right to {', '.join(verbs)} {resource} in namespace {cluster.namespace}"
+        if missing := [verb for verb in verbs if not probes.allows(cluster, resource, verb)]:
+            rule = f'{{apiGroups: [""], resources: [{resource}], verbs: [{", ".join(missing)}]}}'
+            problem = f"Install the cosmos-k8s chart for this namespace, or give that account the rule {rule}."
+            yield Finding(subject, f"{optional.get(resource, '')} {problem}".strip(), blocks=resource not in optional)
+        else:
+            yield Finding(subject)
+
+
+def _pod_checks(operator: DbtPrepareOperator, context: Any, image: str) -> Iterator[Finding]:
+    """One pod passes or fails these in turn."""
+    operator.deferrable, operator.callbacks, operator.get_logs = False, [], False
+    operator.on_finish_action = type(operator.on_finish_action)("delete_pod")
+    operator.schedule_timeout_seconds = operator.startup_timeout_seconds = _START_SECONDS
+    work = operator.survey(context)
+    work = replace(work, job=replace(work.job, dry=True, hooks=False), sharing=None)
+    outcome = Attempt(operator, context, work, None).run()
+    failure, report = outcome.failure, outcome.report
+    steps = {
+        f"image {image} runs dbt": report.started and not (failure and failure.kind is Kind.IMAGE),
+        "its project matches the manifest": bool(report.survey),
+        "the warehouse login works from a pod": not failure,
+    }
+    for step, passed in steps.items():
+        subject = f"{operator.dag_id}: {step}"
+        if failure and not passed:
+            yield Finding(subject, failure.message)
+            return
+        yield Finding(subject)
+
+
+def _context(operator: DbtOperator) -> Any:
+    """What a task of a manual run would be given."""
+    now, run_id = datetime.now(UTC), f"doctor__{uuid.uuid4().hex[:8]}"
+    dag = operator.get_dag()
+    ti = SimpleNamespace(dag_id=operator.dag_id, task_id=operator.task_id, run_id=run_id, map_index=-1)
+    vars(ti).update(try_number=1, max_tries=0, xcom_push=lambda **_: None, xcom_pull=lambda *_, **__: None)
+    return {
+        "dag": dag,
+        "task": operator,
+        "ti": ti,
+        "task_instance": ti,
+        "run_id": run_id,
+        "dag_run": SimpleNamespace(run_id=run_id, run_type="manual", run_after=now, conf={}, clear_number=0),
+        "params": dag.params.dump() if dag else {},
+        "var": {"value": VariableAccessor(deserialize_json=False), "json": VariableAccessor(deserialize_json=True)},
+        "conn": ConnectionAccessor(),
+        "macros": macros,
+        "ds": f"{now:%Y-%m-%d}",
+        "ds_nodash": f"{now:%Y%m%d}",
+        "ts": now.isoformat(),
+        "ts_nodash": f"{now:%Y%m%dT%H%M%S}",
+        **dict.fromkeys(("logical_date", "data_interval_start", "data_interval_end"), now),
+    }
