@@ -26,7 +26,7 @@ lint: $(VENV)
 unit: $(VENV) $(DBT)
 	.venv/bin/pytest tests $(ARGS)
 
-e2e: $(VENV) $(DBT) $(EXTRAS)
+e2e: $(VENV) $(DBT) $(EXTRAS) build/cosmos/.installed
 	.venv/bin/pytest e2e --ignore=e2e/helm --ignore=e2e/versions --yes --durations=10 -m "not slow" $(ARGS)
 
 e2e-helm: $(VENV) $(DBT)
@@ -61,7 +61,7 @@ build/tools/.installed:
 
 faults: $(VENV) $(DBT) $(EXTRAS)
 	.venv/bin/pytest tests/results $(ARGS)
-	.venv/bin/pytest e2e/faults e2e/artifacts --yes --capture=tee-sys $(ARGS)
+	.venv/bin/pytest e2e/faults e2e/artifacts e2e/test_modes.py --yes --capture=tee-sys $(ARGS)
 
 bench: $(VENV) $(DBT) build/cosmos/.installed
 	.venv/bin/python -m compileall -q cosmos_k8s

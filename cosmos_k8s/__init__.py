@@ -7,6 +7,8 @@ Each is imported when first used, so that the command line starts without Airflo
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from cosmos_k8s.from_cosmos import replacement
+
 if TYPE_CHECKING:
     from cosmos_k8s.airflow.assets import dbt_asset as dbt_asset
     from cosmos_k8s.airflow.dag import DbtDag as DbtDag
@@ -35,6 +37,8 @@ _EXPORTS = {
         "DbtResourceType",
         "ExecutionConfig",
         "ExecutionMode",
+        "InvocationMode",
+        "LoadMode",
         "ProfileConfig",
         "ProjectConfig",
         "RenderConfig",
@@ -50,6 +54,8 @@ if not TYPE_CHECKING:
     __all__ = sorted(_HOMES)
 
     def __getattr__(name: str) -> Any:
+        if advice := replacement(__name__, name):
+            raise ImportError(f"There is no {name} here. {advice}")
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -5,17 +5,45 @@ They are frozen and validated when made. Nothing here reads a file or a connecti
 
 import os
 from collections.abc import Callable
-from enum import StrEnum
+from enum import EnumType, StrEnum
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from cosmos_k8s.errors import ConfigError, suggest
+from cosmos_k8s.from_cosmos import replacement
 
 
-class ExecutionMode(StrEnum):
+class _KnowsCosmos(EnumType):
+    def __getattr__(cls, name: str) -> Any:
+        if advice := replacement(cls.__name__, name):
+            raise ConfigError(f"There is no {cls.__name__}.{name} here. {advice}")
+        if name in vars(cls).get("_member_map_", ()):  # Python 3.11 keeps them only there
+            return cls._member_map_[name]
+        raise AttributeError(name)
+
+
+class ExecutionMode(StrEnum, metaclass=_KnowsCosmos):
     KUBERNETES = "kubernetes"
     KUBERNETES_WARM = "kubernetes_warm"
+    LOCAL = "local"
+    VIRTUALENV = "virtualenv"
+    DOCKER = "docker"
+
+    @property
+    def has_pods(self) -> bool:
+        return self.startswith("kubernetes")
+
+
+class InvocationMode(StrEnum):
+    DBT_RUNNER = "dbt_runner"
+    SUBPROCESS = "subprocess"
+
+
+class LoadMode(StrEnum, metaclass=_KnowsCosmos):
+    AUTOMATIC = "automatic"
+    DBT_MANIFEST = "dbt_manifest"
+    DBT_LS = "dbt_ls"
 
 
 class TestBehavior(StrEnum):
@@ -87,7 +115,9 @@ class _Config(BaseModel):
             for problem in error.errors():
                 key = ".".join(map(str, problem["loc"]))
                 if problem["type"] == "extra_forbidden":
-                    problems.append(f"{key!r} is not a setting.{suggest(key, type(self).model_fields)}")
+                    advice = replacement(type(self).__name__, key)
+                    hint = f" {advice}" if advice else suggest(key, type(self).model_fields)
+                    problems.append(f"{key!r} is not a setting.{hint}")
                 else:
                     problems.append(
                         f"{key}: {problem['msg']}." if key else problem["msg"].removeprefix("Value error, ")
@@ -98,6 +128,10 @@ class _Config(BaseModel):
 class ProjectConfig(_Config):
     """The dbt project, as far as Airflow knows it."""
 
+    def __init__(self, dbt_project_path: Any = None, **settings: Any) -> None:
+        super().__init__(dbt_project_path=dbt_project_path, **settings)
+
+    dbt_project_path: PathText | None = None
     manifest_path: PathText | None = None
     manifest_conn_id: str | None = None
     project_name: str | None = None
@@ -120,6 +154,8 @@ class ProfileConfig(_Config):
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
+        if type(self.profile_mapping).__module__.startswith("cosmos."):
+            raise ValueError("in place of Cosmos's profile_mapping, give its conn_id and profile_args directly.")
         if sum(source is not None for source in (self.conn_id, self.profiles_yml_filepath, self.secret_name)) != 1:
             raise ValueError("give exactly one of conn_id, profiles_yml_filepath and secret_name.")
         if self.conn_id is None and (self.profile_args or self.profile_mapping):
@@ -132,7 +168,12 @@ class ExecutionConfig(_Config):
 
     image: str | None = None
     execution_mode: ExecutionMode = ExecutionMode.KUBERNETES
+    invocation_mode: InvocationMode = InvocationMode.DBT_RUNNER
     dbt_project_path: PathText | None = None
+    dbt_executable_path: PathText = "dbt"
+    py_requirements: Strings = ()
+    virtualenv_dir: PathText | None = None
+    docker_args: Strings = ()
     python_executable: str = "python3"
     entrypoint: Strings = ()
     test_indirect_selection: TestIndirectSelection = TestIndirectSelection.EAGER
@@ -150,6 +191,7 @@ class ExecutionConfig(_Config):
 class RenderConfig(_Config):
     """Which nodes become tasks, and in what shape."""
 
+    load_method: LoadMode = LoadMode.AUTOMATIC
     select: Strings = ()
     exclude: Strings = ()
     selector: str | None = None

@@ -16,7 +16,7 @@ awkward:
     prod: {type: postgres, host: localhost, port: 5432, user: dbt, password: dbt, dbname: warehouse, schema: analytics}
 """
 
-os.environ["DO_NOT_TRACK"] = "1"
+os.environ |= {"DO_NOT_TRACK": "1", "AIRFLOW__CORE__LOAD_EXAMPLES": "False"}
 
 
 @pytest.fixture(scope="session")

@@ -20,8 +20,7 @@ from cosmos_k8s.pods.payload import Payload, pack, private
 from cosmos_k8s.pods.spec import FALLBACK_USER, Pod, Shape, complete_pod, container
 from cosmos_k8s.pods.visit import Visit, request
 from cosmos_k8s.pods.warm import WarmPods
-from cosmos_k8s.results.failure import Failure, Kind
-from cosmos_k8s.results.verdict import guard_retry
+from cosmos_k8s.results.failure import Failure, Kind, killed
 from cosmos_k8s.runtime.job import Job
 
 if TYPE_CHECKING:
@@ -57,9 +56,7 @@ class Attempt:
                 if self._event or not (outcome.failure and outcome.failure.retry):
                     return outcome
                 self._operator.log.info("The previous try did not finish: %s", outcome.failure.message)
-            if self._progress.doubtful:
-                cut_short = Failure(Kind.STOPPED, "The last try was cut short.", retry=True)
-                raise guard_retry(cut_short, self._progress.doubtful)
+            self._ledger.check_retry()
             for _ in range(_LAUNCHES):
                 had_own_pod = self._progress.own_pod
                 outcome = self._launch()
@@ -72,11 +69,11 @@ class Attempt:
 
     def interrupt(self) -> None:
         if self._session:
-            self._session.interrupt(_killed())
+            self._session.interrupt(killed())
 
     def _check(self) -> None:
         if self._operator._killed:
-            raise _killed()
+            raise killed()
 
     def _can_adapt(self, failure: Failure | None, had_own_pod: bool) -> bool:
         """Whether the failure was one that another pod cures at once."""
@@ -92,8 +89,7 @@ class Attempt:
 
     def _launch(self) -> Outcome:
         operator, work, progress, ti = self._operator, self._work, self._progress, self._context["ti"]
-        done = list(self._ledger.earlier())
-        job = replace(work.job, done=done, windows=progress.windows, now=work.job.now or progress.now)
+        job = self._ledger.remaining(work.job)
         shape = replace(drafting.shape(operator), user=progress.user, memory=progress.memory)
         cache: tuple[str, ...] = ()
         if (prepared := work.prepared) and prepared.image == container(self._draft, self._base).get("image"):
@@ -223,7 +219,3 @@ class Attempt:
             except Failure as failure:
                 self._operator.log.warning("%s", failure.message)
         self._listeners.cleaned(pod)
-
-
-def _killed() -> Failure:
-    return Failure(Kind.STOPPED, "Airflow told the task to stop, so dbt was stopped.", retry=True)

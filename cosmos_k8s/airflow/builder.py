@@ -17,7 +17,7 @@ from cosmos_k8s.airflow.defaults import default_sizes
 from cosmos_k8s.airflow.finish import DbtFinishOperator
 from cosmos_k8s.airflow.form import add_form, params_withheld
 from cosmos_k8s.airflow.groups import Groups
-from cosmos_k8s.airflow.manifest import read_manifest
+from cosmos_k8s.airflow.loading import load_graph
 from cosmos_k8s.airflow.mould import Mould
 from cosmos_k8s.airflow.operator import DBT_ARGUMENTS, DbtOperator
 from cosmos_k8s.airflow.postponed import Postponed
@@ -25,7 +25,7 @@ from cosmos_k8s.airflow.prepare import DbtPrepareOperator
 from cosmos_k8s.airflow.run import RunLayout
 from cosmos_k8s.airflow.store import store_of
 from cosmos_k8s.airflow.tasks import DbtNodeOperator
-from cosmos_k8s.config import ExecutionConfig, ProfileConfig, ProjectConfig, RenderConfig
+from cosmos_k8s.config import ExecutionConfig, InvocationMode, ProfileConfig, ProjectConfig, RenderConfig
 from cosmos_k8s.errors import ConfigError
 from cosmos_k8s.graph.memory import collector_paused
 from cosmos_k8s.graph.methods import check_state_selectors
@@ -73,9 +73,11 @@ class Builder:
         check_state_selectors(render.state_select)
         if render.state_select and not store_of(execution):
             raise ConfigError("state_select needs a place to keep the state; set ExecutionConfig.artifact_store.")
+        if render.state_select and execution.invocation_mode is InvocationMode.SUBPROCESS:
+            raise ConfigError("state_select needs dbt as a library; use InvocationMode.DBT_RUNNER.")
         self._root, self._dag = root, root.dag
         self._project, self._profile, self._execution, self._render = project, profile, execution, render
-        graph = read_manifest(project.manifest_path, project.manifest_conn_id)
+        graph = load_graph(project, profile, execution, render)
         self.plan = build_plan(graph, render, execution.test_indirect_selection, project.project_name)
         self._form = root.is_root if render.trigger_form is None else render.trigger_form
         self._skips = self._form or bool(render.state_select)

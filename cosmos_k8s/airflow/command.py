@@ -1,6 +1,7 @@
 """An operator's dbt arguments, once rendered, as a job."""
 
 import json
+import os
 import shlex
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -9,6 +10,7 @@ import yaml
 
 from cosmos_k8s.airflow.form import Form, as_flag, read_form
 from cosmos_k8s.airflow.window import backfill_window
+from cosmos_k8s.config import ExecutionMode, InvocationMode
 from cosmos_k8s.errors import ConfigError
 from cosmos_k8s.profiles.profile import Profile
 from cosmos_k8s.runtime.job import Job
@@ -41,7 +43,7 @@ def base_job(
     global_flags = [f"--{name.replace('_', '-')}" for name in _SWITCHES if as_flag(getattr(operator, name), name)]
     if not operator.project_config.partial_parse:
         global_flags.append("--no-partial-parse")
-    project_flags = ["--target", profile.target_name, *(["--profile", profile.name] if profile.name else [])]
+    project_flags = profile.flags
     if variables := operator.vars | form.vars:
         project_flags += ["--vars", as_yaml(variables)]
 
@@ -52,6 +54,11 @@ def base_job(
     if command[0] in ("build", "run") and (window := _window(operator, context, form)):
         flags += ["--event-time-start", window[0], "--event-time-end", window[1]]
 
+    execution = operator.execution_config
+    project = execution.dbt_project_path
+    if execution.execution_mode in (ExecutionMode.LOCAL, ExecutionMode.VIRTUALENV):
+        folder = operator.project_config.dbt_project_path or project
+        project = folder and os.path.abspath(folder)  # noqa: PTH100
     return Job(
         role="command",
         command=command,
@@ -60,7 +67,10 @@ def base_job(
         project_flags=project_flags,
         command_flags=flags,
         env=env,
-        project_dir=operator.execution_config.dbt_project_path,
+        project_dir=project,
+        dbt_executable=execution.dbt_executable_path
+        if execution.invocation_mode is InvocationMode.SUBPROCESS
+        else None,
         install_deps=as_flag(operator.install_deps, "install_deps"),
         trace=trace,
     )

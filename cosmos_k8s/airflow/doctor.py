@@ -54,7 +54,7 @@ def _dbt_tasks(dag: Any) -> list[DbtOperator]:
     """One task for each set of settings."""
     kinds: dict[object, DbtOperator] = {}
     for task in dag.tasks:
-        if isinstance(task, DbtOperator):
+        if isinstance(task, DbtOperator) and task.execution_config.execution_mode.has_pods:
             node = getattr(getattr(task, "planned", None), "node", None)
             kinds.setdefault((task.dbt_run.prefix, repr(node.meta)) if node else task.task_id, task)  # type: ignore[attr-defined]
     return list(kinds.values())

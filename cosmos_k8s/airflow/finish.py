@@ -95,6 +95,8 @@ class DbtFinishOperator(RunOperator):
         return TaskResults(task_id, summary.get("attempt"), results), (summary.get("failure") or {}).get("message")
 
     def _sweep(self, context: Any, task_ids: set[str], *, wait: bool = False) -> None:
+        if not self.execution_config.execution_mode.has_pods:
+            return
         metadata = drafting.draft(self, context)["metadata"]
         cluster = self.cluster(metadata["namespace"])
         pods = cluster.list_pods(names.selector({key: metadata["labels"][key] for key in ("dag_id", "run_id")}))

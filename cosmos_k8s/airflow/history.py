@@ -1,7 +1,8 @@
 """A DAG's state in its artifact store: reading what the last run left, and leaving this run's. See results/state.py."""
 
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import msgspec
@@ -32,18 +33,14 @@ class History:
         if (run_id := self._run_at(pointer)) is None:
             return None
         files = self.store.read([self.places.run(run_id, name) for name in (STATE, MANIFEST, RUN_RESULTS)])
-        try:
+        with self._decoding(self.places.run(run_id, "")):
             return recall(run_id, *files)
-        except (ValueError, LookupError, TypeError) as error:
-            raise self._damaged(self.places.run(run_id, ""), error) from None
 
     def touches(self) -> list[Touch]:
         folder = self.places.top(TOUCHED)
         files = self.store.read([name for name in self.store.names(folder) if name.endswith(".json")])
-        try:
+        with self._decoding(self.places.top("")):
             return [msgspec.json.decode(file, type=Touch) for file in files if file]
-        except ValueError as error:
-            raise self._damaged(self.places.top(""), error) from None
 
     def touch(self, task_id: str, nodes: Iterable[str]) -> None:
         self.store.write({self.places.touched(task_id): msgspec.json.encode(Touch(uuid.uuid4().hex, list(nodes)))})
@@ -67,11 +64,9 @@ class History:
             if task.attempt
         ]
         basis, *stored = self.store.read([self.places.run(run_id, STATE), *names])
-        try:
+        with self._decoding(self.places.run(run_id, "")):
             full = {row["unique_id"]: row for file in stored if file for row in msgspec.json.decode(file)["results"]}
             measured = msgspec.json.decode(basis, type=Basis).freshness if basis else []
-        except (ValueError, LookupError, TypeError) as error:
-            raise self._damaged(self.places.run(run_id, ""), error) from None
         rows = {row["unique_id"]: row for row in measured}
         rows |= {result.unique_id: _row(result, full) for task in tasks for result in task.results}
         merged = artifacts(rows.values(), dbt_version, invocation_id)
@@ -82,14 +77,18 @@ class History:
 
     def _run_at(self, pointer: str) -> str | None:
         (found,) = self.store.read([self.places.top(pointer)], _POINTER_SECONDS)
-        try:
+        with self._decoding(self.places.top(pointer)):
             return None if found is None else str(msgspec.json.decode(found)["run_id"])
-        except (ValueError, LookupError, TypeError) as error:
-            raise self._damaged(self.places.top(pointer), error) from None
 
-    def _damaged(self, place: str, error: Exception) -> Failure:
-        problem = f"{place} in the artifact store {self.store.url} is damaged ({error!r})"
-        return Failure(Kind.STORE, f"{problem}; delete it, and the next run builds everything.", retry=False)
+    @contextmanager
+    def _decoding(self, place: str) -> Iterator[None]:
+        try:
+            yield
+        except (msgspec.DecodeError, ValueError, LookupError, TypeError) as error:
+            problem = f"{place} in the artifact store {self.store.url} is damaged ({error!r})"
+            raise Failure(
+                Kind.STORE, f"{problem}; delete it, and the next run builds everything.", retry=False
+            ) from None
 
 
 def _row(result: NodeResult, full: Mapping[str, Row]) -> Row:

@@ -1,6 +1,7 @@
 """Judges each pod or job of a try, and keeps what a later one must know."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,7 @@ from cosmos_k8s.results.failure import Failure, Kind
 from cosmos_k8s.results.report import NodeResult, Report
 from cosmos_k8s.results.summary import compact
 from cosmos_k8s.results.verdict import guard_retry, judge
+from cosmos_k8s.runtime.job import Job
 from cosmos_k8s.runtime.transient import is_refused_login
 
 if TYPE_CHECKING:
@@ -24,7 +26,7 @@ _DEFAULT_MEMORY_GROWTH = 4
 
 
 class Whereabouts(msgspec.Struct, frozen=True):
-    pod: str
+    pod: str  # or, with no cluster, a folder
     # In a warm pod, whose name a later one may bear.
     uid: str | None = None
     job: str | None = None
@@ -55,6 +57,14 @@ class Ledger:
 
     def earlier(self) -> dict[str, NodeResult]:
         return {result.unique_id: result for result in msgspec.convert(self.progress.good, list[NodeResult])}
+
+    def remaining(self, job: Job) -> Job:
+        """The job, less what earlier tries have done."""
+        return replace(job, done=list(self.earlier()), windows=self.progress.windows, now=job.now or self.progress.now)
+
+    def check_retry(self) -> None:
+        if self.progress.doubtful:
+            raise guard_retry(Failure(Kind.STOPPED, "The last try was cut short.", retry=True), self.progress.doubtful)
 
     def save(self, sent: Whereabouts | None) -> None:
         """Only if someone could read it."""

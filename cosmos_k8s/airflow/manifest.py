@@ -14,7 +14,7 @@ from cosmos_k8s.graph.nodes import Graph
 def read_manifest(path: str | None, conn_id: str | None = None) -> Graph:
     """Return the graph of the manifest at a local path or at a URL such as `s3://bucket/manifest.json`."""
     if path is None:
-        raise ConfigError("ProjectConfig needs manifest_path: the manifest.json that `cosmos-k8s image` writes.")
+        raise ConfigError("ProjectConfig needs manifest_path, as `cosmos-k8s image` writes it, or dbt_project_path.")
     if "://" in path:
         return decode_manifest(_download(path, conn_id), path)
     if conn_id:

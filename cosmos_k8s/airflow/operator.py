@@ -7,12 +7,14 @@ from typing import Any
 
 import yaml
 from airflow.providers.cncf.kubernetes.operators.pod import KubernetesPodOperator
+from airflow.sdk import XComArg
 
 from cosmos_k8s.airflow import drafting
 from cosmos_k8s.airflow.assets import emit_assets
 from cosmos_k8s.airflow.assignment import Assignment, Outcome
 from cosmos_k8s.airflow.attempt import Attempt
 from cosmos_k8s.airflow.connections import load_profile
+from cosmos_k8s.airflow.local_attempt import LocalAttempt
 from cosmos_k8s.airflow.publishing import call_back, publish
 from cosmos_k8s.airflow.versions import exceptions
 from cosmos_k8s.config import ExecutionConfig, ProfileConfig, ProjectConfig
@@ -86,6 +88,8 @@ class DbtOperator(KubernetesPodOperator):
             log_pod_spec_on_failure=log_pod_spec_on_failure,
             **kwargs,
         )
+        if isinstance(env_vars := kwargs.get("env_vars"), Mapping):  # older providers hide its XComArgs from Airflow
+            XComArg.apply_upstream_relationship(self, env_vars)
         self.profile_config = profile_config
         self.execution_config = execution_config or ExecutionConfig()
         self.project_config = project_config = project_config or ProjectConfig()
@@ -107,7 +111,7 @@ class DbtOperator(KubernetesPodOperator):
         self.event_time_end = event_time_end
         self.install_deps = project_config.install_dbt_deps if install_deps is None else install_deps
         self.max_memory = max_memory
-        self._attempt: Attempt | None = None
+        self._attempt: Attempt | LocalAttempt | None = None
 
     @property
     def places(self) -> Places:
@@ -178,7 +182,8 @@ class DbtOperator(KubernetesPodOperator):
         rendered = {name: detached(getattr(self, name)) for name in changeable}
         try:
             if work := self.assign(context):
-                self._attempt = Attempt(self, context, work, event)
+                has_pods = self.execution_config.execution_mode.has_pods
+                self._attempt = Attempt(self, context, work, event) if has_pods else LocalAttempt(self, context, work)
                 outcome = self._attempt.run()
                 self._report, summary = outcome.report, publish(self, context, outcome, work.job.invocation_id)
                 if self.callback and work.job.role in ("nodes", "command") and outcome.report.results:

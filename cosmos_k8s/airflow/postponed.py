@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection
 from types import FrameType
 from typing import Any
 
-_LOADER = ("airflow.dag_processing.", "airflow.sdk.execution_time.task_runner")
+_LOADER = ("airflow.dag_processing.", "airflow.models.dagbag", "airflow.sdk.execution_time.task_runner")
 _GO_BETWEENS = ("airflow.sdk.", "cosmos_k8s.")
 
 

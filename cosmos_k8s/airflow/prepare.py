@@ -36,7 +36,10 @@ class DbtPrepareOperator(RunOperator):
         run, form = self.dbt_run, self._form(context)
         render, execution = run.render_config, self.execution_config
         tests_matter = render.test_behavior is not TestBehavior.NONE
-        survey = Survey(run.parents(), sorted(run.plan.selected), tests_matter, list(form.select), list(form.exclude))
+        selection = selection_flags(render.select, render.exclude, render.selector)
+        selection += ["--indirect-selection", execution.test_indirect_selection]
+        listed = sorted(run.plan.selected)
+        survey = Survey(run.parents(), listed, tests_matter, list(form.select), list(form.exclude), selection=selection)
         work = self._assignment(
             context,
             "prepare",
@@ -48,9 +51,7 @@ class DbtPrepareOperator(RunOperator):
             hooks=not execution.hooks_in_every_pod,
             survey=survey,
         )
-        selection = selection_flags(render.select, render.exclude, render.selector)
-        flags = [*work.job.command_flags, *selection, "--indirect-selection", execution.test_indirect_selection]
-        return replace(work, job=replace(work.job, command_flags=flags))
+        return replace(work, job=replace(work.job, command_flags=[*work.job.command_flags, *selection]))
 
     def assign(self, context: Any) -> Assignment:
         work, render, form = self.survey(context), self.dbt_run.render_config, self._form(context)
@@ -135,17 +136,20 @@ class DbtPrepareOperator(RunOperator):
 
     def _prepared(self, context: Any, work: Assignment, outcome: Outcome) -> Prepared:
         base, parsed, survey = self.base_container_name, outcome.report.parsed, outcome.report.survey
-        assert outcome.pod
-        ran = container(outcome.pod, base)
+        image, pinned, user = "", None, None
+        if outcome.pod:
+            ran, image = container(outcome.pod, base), container(drafting.draft(self, context), base)["image"]
+            pinned = status.pinned_image(outcome.pod, base, ran["image"])
+            user = FALLBACK_USER if ran["securityContext"].get("runAsUser") == FALLBACK_USER else None
         return Prepared(
             # Those of the try that ran the hooks, which may have been an earlier one.
             invocation_id=parsed["invocation_id"],
             now=parsed["started_at"],
             clear_number=context["dag_run"].clear_number,
             inputs=self._inputs(context, work),
-            image=container(drafting.draft(self, context), base)["image"],
-            pinned_image=status.pinned_image(outcome.pod, base, ran["image"]),
-            user=FALLBACK_USER if ran["securityContext"].get("runAsUser") == FALLBACK_USER else None,
+            image=image,
+            pinned_image=pinned,
+            user=user,
             fingerprint=parsed["fingerprint"],
             cache_secrets=outcome.cache_secrets,
             narrowed=survey["selected"] is not None,

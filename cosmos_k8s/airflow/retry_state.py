@@ -26,7 +26,7 @@ class RetryState:
     def get(self) -> Any:
         if self._store is not None:
             return self._store.get(_KEY)
-        if (value := Variable.get(self._variable, None, deserialize_json=True)) is not None:
+        if (value := json.loads(Variable.get(self._variable, "null"))) is not None:
             self._forget_at_end(value)
         return value
 

@@ -3,8 +3,8 @@
 from airflow.sdk import Asset
 
 from cosmos_k8s.airflow.assets import dbt_asset
-from cosmos_k8s.airflow.manifest import read_manifest
-from cosmos_k8s.config import ProfileConfig, ProjectConfig, RenderConfig, TestIndirectSelection
+from cosmos_k8s.airflow.loading import load_graph
+from cosmos_k8s.config import ExecutionConfig, ProfileConfig, ProjectConfig, RenderConfig, TestIndirectSelection
 from cosmos_k8s.errors import ConfigError
 from cosmos_k8s.graph.nodes import DbtNode, Graph
 from cosmos_k8s.graph.plan import build_plan
@@ -12,14 +12,18 @@ from cosmos_k8s.results.assets import is_table
 
 
 def upstream_assets(
-    project_config: ProjectConfig, profile_config: ProfileConfig, render_config: RenderConfig | None = None
+    project_config: ProjectConfig,
+    profile_config: ProfileConfig,
+    render_config: RenderConfig | None = None,
+    execution_config: ExecutionConfig | None = None,
 ) -> list[Asset]:
     """Return the assets of the sources and tables that a DAG with these settings reads and does not build.
 
     As a `schedule` the list waits for all of them. `AssetAny(*assets)` starts on any one.
     """
-    graph = read_manifest(project_config.manifest_path, project_config.manifest_conn_id)
-    plan = build_plan(graph, render_config or RenderConfig(), TestIndirectSelection.EAGER, project_config.project_name)
+    render = render_config or RenderConfig()
+    graph = load_graph(project_config, profile_config, execution_config or ExecutionConfig(), render)
+    plan = build_plan(graph, render, TestIndirectSelection.EAGER, project_config.project_name)
     inputs = _inputs(graph, plan.selected)
     if not inputs:
         raise ConfigError("The selected nodes read nothing that they do not build; give this DAG a time schedule.")

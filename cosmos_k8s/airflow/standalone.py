@@ -125,7 +125,7 @@ class DbtDocsOperator(DbtCommandOperator):
         self.cache_selected_only = False
         work = super().assign(context)
         flags = [*work.job.command_flags, "--static"]
-        return replace(work, job=replace(work.job, role="docs", command_flags=flags, exports=list(self._FILES)))
+        return replace(work, job=replace(work.job, role="files", command_flags=flags, exports=list(self._FILES)))
 
     def conclude(self, context: Any, work: Assignment, outcome: Outcome) -> None:
         super().conclude(context, work, outcome)

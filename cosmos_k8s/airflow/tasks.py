@@ -71,7 +71,7 @@ class RunOperator(DbtOperator):
             self.image,
             self.env_vars,
             self.env_from,
-            self.configmaps,
+            getattr(self, "configmaps", None),  # older providers put them in env_from
             self.secrets,
             self.profile_config.secret_name,
         )

@@ -19,17 +19,19 @@ from rich.console import Console
 from rich.text import Text
 
 from cosmos_k8s.cli.demo_dag import CONN_ID, DAG_ID, Warehouse, dag_source, given_warehouse, own_warehouse
+from cosmos_k8s.cli.demo_local import local_run
 from cosmos_k8s.cli.demo_view import follow, print_outcome
 from cosmos_k8s.config import ExecutionMode, SourceRenderingBehavior
-from cosmos_k8s.sandbox.api import AirflowApi
+from cosmos_k8s.project import stage
+from cosmos_k8s.sandbox.api import AirflowApi, DagRun
 from cosmos_k8s.sandbox.cluster import Cluster
-from cosmos_k8s.sandbox.context import stage
 from cosmos_k8s.sandbox.deployment import Deployment, ensure_cluster, remove_cluster
 from cosmos_k8s.sandbox.engine import Engine
 from cosmos_k8s.sandbox.forward import forward, listen
 from cosmos_k8s.sandbox.image import Recipe, build_image
 from cosmos_k8s.sandbox.offline import find_engine
 from cosmos_k8s.sandbox.postgres import Postgres
+from cosmos_k8s.sandbox.serverless import ServerlessRun
 from cosmos_k8s.sandbox.system import SandboxError, Say, locked, shipped
 
 CLUSTER = "cosmos-k8s-demo"
@@ -50,7 +52,7 @@ def demo(
     keep: Annotated[bool, typer.Option("--keep", help="Leave Airflow's UI up after the run, until Ctrl-C.")] = False,
     yes: Annotated[bool, typer.Option("--yes", help="Install the offline engine without asking, if needed.")] = False,
 ) -> None:
-    """Run a dbt project on a throwaway kind cluster with a real Airflow. Exits 0 only if the run succeeds."""
+    """Run a dbt project with a real Airflow, by default on a throwaway kind cluster. Exits 0 only on success."""
     console = Console(highlight=False, markup=False, emoji=False)
     began = time.monotonic()
 
@@ -64,7 +66,24 @@ def demo(
         stage(project, Path(scratch), {}, {})
     if report and (report.is_dir() or not os.access(report.parent, os.W_OK)):
         raise SandboxError(f"Cannot write {report}. Give --report a file in a folder that exists.")
-    warehouse = given_warehouse(connection) if connection else own_warehouse()
+    given = given_warehouse(connection) if connection else None
+    if mode is ExecutionMode.DOCKER or (keep and not mode.has_pods):
+        raise SandboxError("The demo has no docker mode, and a UI to keep only on a cluster. Choose another --mode.")
+
+    def show(run: DagRun | ServerlessRun, environment: dict[str, str]) -> bool:
+        follow(run, console, say)
+        succeeded = print_outcome(run, console)
+        if report:
+            command = [sys.executable, "-m", "cosmos_k8s.cli", "report", DAG_ID, f"--output={report}"]
+            subprocess.run(command, env=environment, check=True)
+            say(f"The report is {report}")
+        return succeeded
+
+    if not mode.has_pods:
+        with local_run(project, mode, given, sources, say) as run:
+            raise typer.Exit(0 if show(run, run.environment) else 1)
+
+    warehouse = given or own_warehouse()
     engine = find_engine()
     _get_consent(engine, yes)
     if connection and not engine.online:
@@ -75,20 +94,14 @@ def demo(
         engine.start(say)
         say(f"Building the dbt image of {project} with {engine.builder.program}")
         recipe = Recipe(project, IMAGE, base=engine.base_image, adapters=(warehouse.adapter,))
-        source = partial(dag_source, image=IMAGE, warehouse=warehouse, mode=mode, sources=sources)
+        source = partial(dag_source, execution={"image": IMAGE}, warehouse=warehouse, mode=mode, sources=sources)
         api = _deploy(cluster, builds.submit(build_image, engine.builder, recipe), warehouse, source, say)
         login = f"http://127.0.0.1:{listener.getsockname()[1]} (user admin, password {api.server.password})"
         if keep:
             forward(listener, api.server.port)
             say(f"Airflow's UI is at {login}")
         say("Running the DAG")
-        run = api.trigger(DAG_ID)
-        follow(run, console, say)
-        succeeded = print_outcome(run, console)
-        if report:
-            command = [sys.executable, "-m", "cosmos_k8s.cli", "report", DAG_ID, f"--output={report}"]
-            subprocess.run(command, env=api.server.environment(), check=True)
-            say(f"The report is {report}")
+        succeeded = show(api.trigger(DAG_ID), api.server.environment())
         if keep:
             say(f"Airflow's UI stays at {login}. Press Ctrl-C to remove everything.")
             say(f"The cluster's kubeconfig is {cluster.kubeconfig}")
@@ -107,7 +120,7 @@ def _get_consent(engine: Engine, yes: bool) -> None:
 
 
 def _deploy(
-    cluster: Cluster, manifest: Future[str], warehouse: Warehouse, source: Callable[[Path], str], say: Say
+    cluster: Cluster, manifest: Future[str], warehouse: Warehouse, source: Callable[[dict[str, str]], str], say: Say
 ) -> AirflowApi:
     """Bring up the cluster and Airflow while the image builds, and add the DAG."""
     remove_cluster(cluster)
@@ -127,7 +140,7 @@ def _deploy(
     manifest_path.write_text(manifest.result(), encoding="utf-8")
     say("Loading the image into the cluster")
     cluster.load(IMAGE)
-    api.add_dag(DAG_ID, source(manifest_path))
+    api.add_dag(DAG_ID, source({"manifest_path": str(manifest_path)}))
     return api
 
 

@@ -2,7 +2,6 @@
 
 import secrets
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from cosmos_k8s.config import ExecutionMode
@@ -52,16 +51,18 @@ def given_warehouse(text: str) -> Warehouse:
     return Warehouse(mapping.type, connection, profile_args, in_cluster=False)
 
 
-def dag_source(manifest: Path, image: str, warehouse: Warehouse, mode: ExecutionMode, sources: Sources) -> str:
+def dag_source(
+    project: dict[str, str], execution: dict[str, str], warehouse: Warehouse, mode: ExecutionMode, sources: Sources
+) -> str:
     return f"""\
 from cosmos_k8s import DbtDag, ExecutionConfig, ProfileConfig, ProjectConfig, RenderConfig
 
 dag = DbtDag(
     dag_id={DAG_ID!r},
     schedule=None,
-    project_config=ProjectConfig(manifest_path={str(manifest)!r}),
+    project_config=ProjectConfig(**{project!r}),
     profile_config=ProfileConfig(conn_id={CONN_ID!r}, profile_args={warehouse.profile_args!r}),
-    execution_config=ExecutionConfig(image={image!r}, execution_mode={mode.value!r}),
+    execution_config=ExecutionConfig(execution_mode={mode.value!r}, **{execution!r}),
     render_config=RenderConfig(source_rendering_behavior={sources.value!r}),
 )
 """

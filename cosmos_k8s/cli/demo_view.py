@@ -10,12 +10,13 @@ from rich.text import Text
 
 from cosmos_k8s.graph.nodes import TEST_TYPES
 from cosmos_k8s.sandbox.api import ENDED, DagRun
+from cosmos_k8s.sandbox.serverless import ServerlessRun
 from cosmos_k8s.sandbox.system import Say, tail
 
 COLOURS = {"success": "green", "pass": "green", "warn": "yellow", "skipped": "yellow", "upstream_failed": "yellow"}
 
 
-def follow(run: DagRun, console: Console, say: Say) -> None:
+def follow(run: DagRun | ServerlessRun, console: Console, say: Say) -> None:
     """Return when the run has ended."""
     reported: set[str] = set()
     with console.status("Waiting for the scheduler") as status:
@@ -55,7 +56,7 @@ def result_table(tasks: dict[str, dict[str, Any]], summaries: dict[str, Any]) ->
     return table
 
 
-def print_outcome(run: DagRun, console: Console) -> bool:
+def print_outcome(run: DagRun | ServerlessRun, console: Console) -> bool:
     """Print the results and the cause of each failure. Return whether the run succeeded."""
     tasks = run.tasks()
     summaries = {task_id: run.xcom(task_id) or {} for task_id in tasks}

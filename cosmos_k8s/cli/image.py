@@ -8,8 +8,9 @@ import typer
 import yaml
 
 from cosmos_k8s.errors import ConfigError
+from cosmos_k8s.local.environments import DBT_VERSION
 from cosmos_k8s.sandbox.builder import find_builder
-from cosmos_k8s.sandbox.image import DBT_VERSION, Recipe, build_image
+from cosmos_k8s.sandbox.image import Recipe, build_image
 
 
 def _many(name: str, metavar: str, meaning: str) -> Any:

@@ -97,12 +97,15 @@ def runtime_archive() -> str:
     return base64.b64encode(buffer.getvalue()).decode()
 
 
-def bootstrap(module: str) -> str:
+def bootstrap(module: str, root: str = layout.ROOT) -> str:
     """Python that starts one of the runtime's programs. The project's folder is taken off the import path first."""
-    archive = f"{layout.WORK_DIR}/{module}.zip"
+    archive, packed = (
+        path.replace(layout.ROOT, root, 1)
+        for path in (f"{layout.WORK_DIR}/{module}.zip", f"{layout.PAYLOAD_DIR}/runtime")
+    )
     return (
-        f"import sys;sys.path[:]=['{archive}',*filter(None,sys.path)];"
-        f"import binascii;f=open('{archive}','wb');"
-        f"f.write(binascii.a2b_base64(open('{layout.PAYLOAD_DIR}/runtime').read()));f.close();"
+        f"import sys;sys.path[:]=[{archive!r},*filter(None,sys.path)];"
+        f"import binascii;f=open({archive!r},'wb');"
+        f"f.write(binascii.a2b_base64(open({packed!r}).read()));f.close();"
         f"sys.path_importer_cache.clear();from cosmos_k8s.runtime.{module} import main;main()"
     )

@@ -9,6 +9,7 @@ from typing import Any
 from kubernetes.utils import parse_quantity
 
 from cosmos_k8s.errors import ConfigError, suggest
+from cosmos_k8s.from_cosmos import REPLACED
 from cosmos_k8s.pods.settings_values import Verbatim, from_plain, merge, to_plain
 
 _ARGUMENTS_BY_KIND = {
@@ -50,12 +51,7 @@ _ADDITIVE = {
     "secrets": None,
 }
 
-# What Cosmos takes in operator_args, and where it lives here.
-_ELSEWHERE = {
-    **dict.fromkeys(("select", "exclude", "selector", "models"), "Select nodes in RenderConfig."),
-    "indirect_selection": "Set test_indirect_selection in ExecutionConfig.",
-    "size": "A model names its size in meta.cosmos.size.",
-}
+_ELSEWHERE = REPLACED["operator_args"] | {"size": "A model names its size in meta.cosmos.size."}
 
 
 def check_names(names: Collection[str], known: Collection[str], where: str) -> None:

@@ -80,6 +80,7 @@ def from_plain(value: Any, kind: str, where: str) -> Any:
         made = model(**fields | dict.fromkeys(texts, "text"))
     except ValueError as error:
         missing = [str(problem["loc"][0]) for problem in getattr(error, "errors", list)() if problem["loc"]]
+        missing = missing or re.findall(r"for `(\w+)`", str(error))  # as older clients say it
         raise ConfigError(f"{where} needs a value for {' and '.join(missing) or error}.") from None
     for key, item in texts.items():
         object.__setattr__(made, key, item)

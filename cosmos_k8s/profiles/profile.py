@@ -45,6 +45,10 @@ class Profile:
     secrets: tuple[str, ...] = field(default=(), repr=False)
     notes: tuple[str, ...] = ()
 
+    @property
+    def flags(self) -> list[str]:
+        return ["--target", self.target_name, *(["--profile", self.name] if self.name else [])]
+
 
 @dataclass(frozen=True)
 class Template:

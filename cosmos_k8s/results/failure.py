@@ -33,3 +33,7 @@ class Failure(CosmosK8sError):
         self.kind = kind
         self.message = message
         self.retry = retry
+
+
+def killed() -> Failure:
+    return Failure(Kind.STOPPED, "Airflow told the task to stop, so dbt was stopped.", retry=True)

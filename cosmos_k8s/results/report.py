@@ -83,6 +83,8 @@ def _take(report: Report, record: dict[str, Any]) -> None:
             report.selected.update(record["nodes"])
         case "writing":
             report.writing.add(record["node"])
+        case "idle":
+            report.writing.difference_update(record["nodes"])
         case "window":
             report.windows[record["node"]] = record["start"]
         case "result":

@@ -31,14 +31,13 @@ def relation(node: Any) -> str:
     return f"{node.database}.{node.schema}.{node.identifier}"
 
 
-def check_job(job: Job, manifest: Any) -> None:
-    nodes = graph_nodes(manifest)
+def check_job(job: Job, nodes: Mapping[str, Any], project_fingerprint: str) -> None:
     if missing := [uid for uid in job.nodes if uid not in nodes or not nodes[uid].config.enabled]:
         raise MismatchError(
             f"The manifest has {_some(missing)}, which the image's project lacks or disables for this target and "
             f"these vars. {_REBUILD}"
         )
-    if job.fingerprint not in (None, fingerprint(manifest)):
+    if job.fingerprint not in (None, project_fingerprint):
         raise MismatchError(
             "The image changed in the middle of this run: its dbt project is not the one that prepare saw. "
             "Clear the task to run it on the new image, and give each build a tag of its own."

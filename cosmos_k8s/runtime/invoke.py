@@ -2,7 +2,6 @@
 
 import os
 import time
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from dbt.cli.main import dbtRunner
 from dbt_common.context import set_invocation_context
 
 from cosmos_k8s.runtime import layout, workspace
+from cosmos_k8s.runtime.commands import commands, shared_arguments
 from cosmos_k8s.runtime.job import Job, Survey
 from cosmos_k8s.runtime.journal import Journal
 from cosmos_k8s.runtime.recorder import Recorder
@@ -23,16 +23,13 @@ _PAUSES = (1, 2, 3, 4, 5)
 
 def run_job(job: Job, folders: workspace.Folders, journal: Journal) -> bool:
     """Return whether dbt was content, or raise what stopped it."""
-    project = Path(job.project_dir or os.environ.get("DBT_PROJECT_DIR", ".")).resolve()
-    if job.install_deps:
-        project = workspace.writable_project(project, folders.work)
-    paths = ["--project-dir", str(project), "--profiles-dir", str(folders.profile), "--log-path", str(folders.work)]
-    if job.install_deps and (error := dbtRunner().invoke(["deps", *paths, *job.project_flags]).exception):
+    shared = shared_arguments(job, folders)
+    if job.install_deps and (error := dbtRunner().invoke(["deps", *shared]).exception):
         raise error
 
     recorder = Recorder(journal)
     steering = Steering(job, recorder)
-    common = [*paths, "--target-path", str(folders.work / "target"), *job.project_flags]
+    common = [*shared, "--target-path", str(folders.work / "target")]
     if Path(layout.PARSE_CACHE).exists():
         common += ["--partial-parse-file-path", layout.PARSE_CACHE]
     if job.exports:
@@ -42,7 +39,7 @@ def run_job(job: Job, folders: workspace.Folders, journal: Journal) -> bool:
     if job.state:
         common += ["--state", str(workspace.install_state(job.state, folders.work))]
     content = True
-    for command, steering.nodes in _commands(job):
+    for command, steering.nodes in commands(job):
         content &= _invoke([*job.global_flags, *command, *common], recorder, repeatable=command[0] != "run-operation")
     if job.exports:
         journal.write("exported", paths=workspace.set_aside(job.exports, folders.work))
@@ -65,22 +62,6 @@ def _measure_sources(survey: Survey, arguments: list[str], steering: Steering) -
         raise outcome.exception
     steering.nodes, steering.aside = None, False
     steering.unmeasured = [each.node.unique_id for each in outcome.result.results if each.status == "runtime error"]
-
-
-def _commands(job: Job) -> Iterator[tuple[list[str], set[str] | None]]:
-    build = [*job.command, *job.command_flags]
-    if job.role != "nodes":
-        yield build, set(job.nodes) if job.role == "finish" else None
-        return
-    left = set(job.nodes).difference(job.done)
-    if sources := {uid for uid in left if uid.startswith("source.")}:
-        yield ["source", "freshness"], sources
-    # dbt build runs a unit test only together with its model.
-    has_model = any(uid.startswith("model.") for uid in left)
-    if alone := {uid for uid in left if uid.startswith("unit_test.") and not has_model}:
-        yield ["test"], alone
-    if rest := (left - sources - alone if left else set(job.nodes)):
-        yield build, rest
 
 
 def _invoke(arguments: list[str], recorder: Recorder, *, repeatable: bool) -> bool:

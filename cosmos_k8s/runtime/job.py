@@ -19,6 +19,7 @@ class Survey:
     tests_matter: bool
     select: list[str]
     exclude: list[str]
+    selection: list[str] = field(default_factory=list)  # the DAG's own, as flags
     state_select: list[str] = field(default_factory=list)
     forced: bool = False  # the run builds what it asks for, up to date or not
     # With the relation that each was built as, and the warehouse. None is not compared.
@@ -32,9 +33,10 @@ class Survey:
 
 @dataclass(frozen=True)
 class Job:
-    """`nodes` runs exactly those nodes. `command` runs a dbt command with its own selection."""
+    """`nodes` runs exactly those nodes. `command` runs a dbt command with its own selection, and `files` one
+    that is run only for its exports."""
 
-    role: Literal["nodes", "command", "prepare", "finish", "docs"]
+    role: Literal["nodes", "command", "prepare", "finish", "files"]
     command: list[str] = field(default_factory=lambda: ["build"])
     nodes: list[str] = field(default_factory=list)
     done: list[str] = field(default_factory=list)  # built by an earlier try
@@ -45,6 +47,7 @@ class Job:
     command_flags: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict, repr=False)
     project_dir: str | None = None
+    dbt_executable: str | None = None  # None calls dbt as a library
     install_deps: bool = False
     trace: dict[str, str] = field(default_factory=dict)
 

@@ -1,6 +1,6 @@
 """The runner's record of what happened, one JSON line each, written as it happens so that a kill loses nothing.
 
-Records, by their "is": started, parsed, selected, writing, window, result, survey, exported, end.
+Records, by their "is": started, parsed, selected, writing, idle, window, result, survey, exported, end.
 results/report.py reads them.
 """
 

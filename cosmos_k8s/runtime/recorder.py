@@ -11,6 +11,7 @@ from dbt_common.invocation import get_invocation_id
 from cosmos_k8s.runtime import checks
 from cosmos_k8s.runtime.appends import model_appends
 from cosmos_k8s.runtime.journal import GOOD_STATUSES, Journal
+from cosmos_k8s.runtime.records import write_result
 
 # The parts of a target that say where the warehouse is. Others can hold a token.
 _ADDRESS = ("host", "port", "account", "account_id", "server", "software_host", "region", "region_name", "role_arn")
@@ -82,13 +83,7 @@ class Recorder:
         uid = row["unique_id"]
         if (row.get("batch_results") or {}).get("failed"):
             row["message"] = f"{self._caught.get(uid, 'A batch failed.')}\n{row['message']}"
-        for key in row.keys() & {"message", "error", "compiled_code"}:
-            row[key] = self.journal.text(row[key])
-        if "adapter_response" in row:
-            row["adapter_response"] = self.journal.scrub(row["adapter_response"])
-
-        place = {key: getattr(node, key, None) for key in ("name", "database", "schema", "alias")}
-        self.journal.write("result", row=row, details=self._details(node) if node else {"reads": {}}, **place)
+        write_result(self.journal, row, node, self._manifest)
         if row["status"] in GOOD_STATUSES:
             self.good.add(uid)
         elif row["status"] != "skipped":
@@ -98,35 +93,8 @@ class Recorder:
         self.errors.clear()
         self._caught.clear()
 
-    def _details(self, node: Any) -> dict[str, Any]:
-        reads, seen, pending = {}, set(), list(node.depends_on_nodes)
-        while pending:
-            uid = pending.pop()
-            if uid not in seen and (parent := self._manifest.nodes.get(uid) or self._manifest.sources.get(uid)):
-                seen.add(uid)
-                if parent.is_ephemeral_model:
-                    pending += parent.depends_on_nodes
-                else:
-                    reads[uid] = _table(getattr(parent, "defer_relation", None) or parent)
-        return {
-            "table": _table(node),
-            "reads": reads,
-            "about": getattr(node, "attached_node", None),
-            "test": getattr(getattr(node, "test_metadata", None), "name", node.name),
-            "column": getattr(node, "column_name", None),
-            "file": node.get_target_write_path("", "compiled") if getattr(node, "compiled_code", None) else None,
-        }
-
     def _may_commit(self, uid: str) -> None:
         if uid.startswith("model.") and uid not in self.writing:  # noqa: SIM102
             if model_appends(self._manifest.nodes[uid].config.to_dict(), self._adapter_type):
                 self.writing.add(uid)
                 self.journal.write("writing", node=uid)
-
-
-def _table(node: Any) -> str:
-    parts = (
-        getattr(node, name, None)
-        for name in ("database", "schema", "alias" if hasattr(node, "alias") else "identifier")
-    )
-    return ".".join(filter(None, parts))

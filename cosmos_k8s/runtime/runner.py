@@ -7,6 +7,7 @@ import signal
 import sys
 import threading
 import time
+from importlib import import_module
 from pathlib import Path
 from types import FrameType
 
@@ -69,10 +70,9 @@ def _run(job: Job, files: dict[str, bytes], folders: Folders, journal: Journal) 
     os.dup2(1, 2)  # one stream keeps the lines in order
     sys.stdout = sys.stderr = ScrubbedStream(sys.stdout, journal.scrub)
     _start_watchdog()
-
-    from cosmos_k8s.runtime.invoke import run_job  # imports dbt, which reads the environment as it loads
-
-    return run_job(job, folders, journal)
+    # Only now, since dbt reads the environment as it loads.
+    caller = import_module(f"cosmos_k8s.runtime.{'spawn' if job.dbt_executable else 'invoke'}")
+    return bool(caller.run_job(job, folders, journal))
 
 
 def _interrupt(number: int, frame: FrameType | None) -> None:
@@ -105,10 +105,12 @@ def _start_watchdog() -> None:
 def _describe(error: BaseException) -> tuple[str, str]:
     if isinstance(error, MismatchError):
         return "mismatch", str(error)
+    if isinstance(error, ImportError) and error.name == "program":
+        return "image", str(error)
     if isinstance(error, ImportError) and (error.name or "").startswith("dbt"):
         return "image", (
             f"{sys.executable} in the image cannot import dbt-core 1.10 or later ({error}). Install it there, "
-            "or set ExecutionConfig.python_executable to the Python that has it."
+            "set ExecutionConfig.python_executable to the Python that has it, or use InvocationMode.SUBPROCESS."
         )
     return "dbt", str(error).strip() or type(error).__name__
 
@@ -116,7 +118,7 @@ def _describe(error: BaseException) -> tuple[str, str]:
 def _usage() -> dict[str, float]:
     spent = [resource.getrusage(who) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)]
     return {
-        "peak_memory_bytes": max(usage.ru_maxrss for usage in spent) * 1024,
+        "peak_memory_bytes": max(usage.ru_maxrss for usage in spent) * (1 if sys.platform == "darwin" else 1024),
         "cpu_seconds": round(sum(usage.ru_utime + usage.ru_stime for usage in spent), 2),
     }
 

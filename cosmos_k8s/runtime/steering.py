@@ -37,7 +37,7 @@ _HOOKS = {"prepare": ("on-run-start",), "finish": ("on-run-end",)}
 class Steering:
     def __init__(self, job: Job, recorder: Recorder) -> None:
         self.nodes: set[str] | None = None  # of the next invocation; None leaves the choice to dbt
-        self.aside = job.role == "docs"  # the next invocation has no hooks, and its results are not the job's
+        self.aside = job.role == "files"  # the next invocation has no hooks, and its results are not the job's
         self.unmeasured: list[str] = []
         self._job = job
         self._recorder = recorder
@@ -77,7 +77,7 @@ class Steering:
         self._recorder.parsed(
             manifest, config.credentials, in_full=not (loader.skip_parsing or loader.partially_parsing)
         )
-        checks.check_job(self._job, manifest)
+        checks.check_job(self._job, checks.graph_nodes(manifest), checks.fingerprint(manifest))
         return manifest
 
     def _link(self, original: Any, task: Any) -> None:

@@ -68,7 +68,7 @@ def install_profile(job: Job, files: dict[str, bytes], folder: Path) -> list[str
 
 def install_cache() -> None:
     """Hand dbt the parse cache. dbt checks it, and parses in full if it is missing or stale."""
-    Path(layout.PARSE_CACHE).parent.mkdir()
+    Path(layout.PARSE_CACHE).parent.mkdir(exist_ok=True)
     parts = {part.name: part.read_bytes() for part in Path(layout.CACHE_DIR).glob(f"{layout.CACHE_PART}*")}
     with suppress(zlib.error):
         Path(layout.PARSE_CACHE).write_bytes(zlib.decompress(joined(parts, layout.CACHE_PART)))

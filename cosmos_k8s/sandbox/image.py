@@ -12,13 +12,10 @@ from typing import Any
 import yaml
 
 from cosmos_k8s.errors import ConfigError
+from cosmos_k8s.local.environments import DBT_VERSION, adapter_package
+from cosmos_k8s.project import stage
 from cosmos_k8s.sandbox.builder import Builder
-from cosmos_k8s.sandbox.context import stage
 from cosmos_k8s.sandbox.system import shipped
-
-DBT_VERSION = "1.11"
-# dbt-spark has no way to connect without one of its extras.
-PACKAGES = {"spark": "dbt-spark[PyHive]"}
 
 
 @dataclass(frozen=True)
@@ -45,7 +42,7 @@ class Recipe:
         for adapter in self.adapters:
             if not re.fullmatch(r"[a-z][a-z0-9_]*", adapter):
                 raise ConfigError(f"{adapter!r} is not an adapter's type, such as postgres. Pin versions with --pip.")
-        adapters = [PACKAGES.get(adapter, f"dbt-{adapter}") for adapter in self.adapters]
+        adapters = map(adapter_package, self.adapters)
         return " ".join([f"dbt-core=={self.dbt_version}.*", *adapters, *("".join(one.split()) for one in self.pip)])
 
 

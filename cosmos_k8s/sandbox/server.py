@@ -75,7 +75,7 @@ class AirflowServer:
 
     def environment(self) -> dict[str, str]:
         """This process's environment, less whatever points at the user's own Airflow or clusters."""
-        env = _neutral_environment()
+        env = neutral_environment()
         for key, value in self.settings.items():
             env[f"AIRFLOW__{key.replace('.', '__').upper()}"] = value
         return env | {
@@ -164,7 +164,7 @@ def migrated_copy(postgres: Postgres, database: str, python: Path = Path(sys.exe
             postgres.sql("create database migrating")
             own = {"AIRFLOW_HOME": home, "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": _url(postgres, "migrating")}
             command = [str(python), "-m", "airflow", "db", "migrate"]
-            done = subprocess.run(command, env=_neutral_environment() | own, capture_output=True, text=True)
+            done = subprocess.run(command, env=neutral_environment() | own, capture_output=True, text=True)
             if done.returncode:
                 raise SandboxError(f"Airflow could not create its tables:\n{tail(done.stdout + done.stderr)}")
             postgres.sql(f'alter database migrating rename to "{template}"')
@@ -176,5 +176,5 @@ def _url(postgres: Postgres, database: str) -> str:
     return f"postgresql+psycopg2://postgres:{postgres.password}@127.0.0.1:{postgres.port}/{database}"
 
 
-def _neutral_environment() -> dict[str, str]:
+def neutral_environment() -> dict[str, str]:
     return {key: value for key, value in os.environ.items() if not key.startswith(("AIRFLOW", "KUBERNETES_"))}

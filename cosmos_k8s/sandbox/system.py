@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from cosmos_k8s.errors import CosmosK8sError
+from cosmos_k8s.local.home import cache_dir as cache_dir
 
 T = TypeVar("T")
 Say = Callable[[str], None]
@@ -23,15 +24,6 @@ def shipped(name: str) -> Path:
     """Return `images` or `examples`: a wheel carries them inside the package, a checkout beside it."""
     package = Path(__file__).parents[1]
     return (package / "data" if (package / "data").is_dir() else package.parent) / name
-
-
-def cache_dir(*parts: str) -> Path:
-    """Return a folder of this user's sandbox state. It holds kubeconfigs, so nobody else may enter it."""
-    root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cosmos-k8s"
-    root.mkdir(mode=0o700, parents=True, exist_ok=True)
-    folder = root.joinpath(*parts)
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
 
 
 @contextmanager

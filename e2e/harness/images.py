@@ -16,7 +16,7 @@ from tempfile import TemporaryDirectory
 
 import yaml
 
-from cosmos_k8s.sandbox.image import DBT_VERSION
+from cosmos_k8s.local.environments import DBT_VERSION
 from cosmos_k8s.sandbox.system import cache_dir, locked, run, shipped
 from e2e.harness.dbt import DBT, LEFTOVERS, dbt
 

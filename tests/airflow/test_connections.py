@@ -2,6 +2,7 @@
 
 import json
 
+import airflow
 import pytest
 from airflow.sdk._shared.secrets_masker import redact
 
@@ -45,6 +46,7 @@ def test_a_secret_that_airflow_did_not_know_is_masked_in_its_logs(monkeypatch):
     assert redact("is from-the-dag") == "is ***"
 
 
+@pytest.mark.skipif(airflow.__version__.startswith("3.1."), reason="It refuses such a connection itself.")
 def test_broken_extras_are_not_taken_for_none(monkeypatch):
     broken = {"conn_type": "postgres", "host": "db", "login": "ann", "schema": "shop", "extra": "{sslmode: require}"}
     monkeypatch.setenv("AIRFLOW_CONN_WAREHOUSE", json.dumps(broken))

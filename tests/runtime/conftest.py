@@ -51,7 +51,7 @@ class Project:
                 (root / mount / name).write_bytes(content)
 
         def start(python, program):
-            code = payload.bootstrap(program).replace(f"'{layout.ROOT}/", f"'{root}/")
+            code = payload.bootstrap(program, str(root))
             env = os.environ | {"COSMOS_K8S_ROOT": str(root)}
             return subprocess.Popen([*python, "-c", code], cwd=self.folder / "project", env=env, stdout=subprocess.PIPE)
 

@@ -10,5 +10,5 @@
         case when n % 17 = 0 then 'returned' else 'delivered' end as status,
         timestamp '2025-03-01 08:00' + n * interval '173 minutes' as ordered_at,
         now() as loaded_at
-    from generate_series(1, 240) as n
+    from generate_series(1, 240) as numbers (n)
 {% endmacro %}

@@ -1,4 +1,4 @@
-"""Chooses the files of a dbt project that go into its image.
+"""Finds the files that dbt reads of a project: those that go into its image, and those that can change its graph.
 
 Only what dbt reads is taken, so a key file or a dump that happens to lie in the project's folder stays out.
 """
@@ -76,6 +76,7 @@ class _Reader:
         self.seen: set[Path] = set()
         self.packages: list[dict[str, Any]] = []
         self.generated: set[Path] = set()
+        self.installed: set[Path] = set()
 
     def locate(self, text: object, folder: Path, where: str) -> Path:
         try:
@@ -112,6 +113,7 @@ class _Reader:
         self.generated |= {folder / "target", folder / "logs"}
         if packages:
             self.generated.add(installed)
+            self.installed.add(installed)
         else:  # packages that were copied in, not declared
             yield installed
         for entry in packages:
@@ -119,18 +121,25 @@ class _Reader:
                 # dbt looks for every local package from the root project, even one that a package names.
                 yield from self.sources(self.locate(entry["local"], self.project, f"the packages of {folder}"))
 
-    def copy(self, source: Path, copy: Path, above: tuple[Path, ...] = ()) -> None:
+    def files(self, source: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
         real = source.resolve()
         if source in self.generated or any(
             fnmatch(name, never) for name in (source.name, real.name) for never in NEVER
         ):
             return
         if real.is_file():
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(real, copy)
+            yield source
         elif real.is_dir() and real not in above:
             for entry in source.iterdir():
-                self.copy(entry, copy / entry.name, (*above, real))
+                yield from self.files(entry, (*above, real))
+
+
+def project_files(project: Path, env: Mapping[str, str], variables: Mapping[str, Any]) -> list[Path]:
+    """With those of the packages that are installed."""
+    reader = _Reader(project := project.resolve(), env, variables)
+    sources = set(reader.sources(project))
+    reader.generated -= reader.installed
+    return sorted({file for source in sources | reader.installed for file in reader.files(source)})
 
 
 def stage(project: Path, destination: Path, env: Mapping[str, str], variables: Mapping[str, Any]) -> Context:
@@ -139,8 +148,10 @@ def stage(project: Path, destination: Path, env: Mapping[str, str], variables: M
     reader = _Reader(project, env, variables)
     sources = set(reader.sources(project))
     top = Path(os.path.commonpath([project.parent, *sources]))
-    for source in sources:
-        reader.copy(source, destination / source.relative_to(top))
+    for file in (file for source in sources for file in reader.files(source)):
+        copy = destination / file.relative_to(top)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, copy)
     # A hub package may itself depend on one in git.
     remote = any("local" not in entry for entry in reader.packages)
     return Context(project.relative_to(top), bool(reader.packages), remote)
