@@ -5,7 +5,7 @@ Only what dbt reads is taken, so a key file or a dump that happens to lie in the
 
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
@@ -142,11 +142,17 @@ def project_files(project: Path, env: Mapping[str, str], variables: Mapping[str,
     return sorted({file for source in sources | reader.installed for file in reader.files(source)})
 
 
-def stage(project: Path, destination: Path, env: Mapping[str, str], variables: Mapping[str, Any]) -> Context:
+def stage(
+    project: Path, destination: Path, env: Mapping[str, str], variables: Mapping[str, Any], include: Sequence[str] = ()
+) -> Context:
     """Copy the project, with whatever it reads outside its folder in the same place relative to it."""
     project = project.resolve()
     reader = _Reader(project, env, variables)
     sources = set(reader.sources(project))
+    for text in include:
+        if not any(reader.files(extra := reader.locate(text, project, "--include"))):
+            raise ConfigError(f"--include {text} gives no file that may go in an image; give a path from {project}.")
+        sources.add(extra)
     top = Path(os.path.commonpath([project.parent, *sources]))
     for file in (file for source in sources for file in reader.files(source)):
         copy = destination / file.relative_to(top)

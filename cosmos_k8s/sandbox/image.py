@@ -27,6 +27,7 @@ class Recipe:
     # The first is the one that the project is parsed with.
     adapters: tuple[str, ...] = ("postgres",)
     pip: tuple[str, ...] = ()
+    include: tuple[str, ...] = ()
     target: str = "prod"
     target_values: Mapping[str, Any] = field(default_factory=dict)
     variables: Mapping[str, Any] = field(default_factory=dict)
@@ -54,7 +55,7 @@ def build_image(builder: Builder, recipe: Recipe) -> str:
     options += [] if recipe.cache else ["--no-cache"]
     with TemporaryDirectory() as scratch:
         context = Path(scratch, "context")
-        staged = stage(recipe.project, context / "dbt", recipe.env, recipe.variables)
+        staged = stage(recipe.project, context / "dbt", recipe.env, recipe.variables, recipe.include)
         arguments |= {"PROJECT": f"/dbt/{staged.project.as_posix()}", "GIT": "yes" if staged.needs_git else "no"}
         settings = {
             "project": arguments["PROJECT"],
