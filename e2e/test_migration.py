@@ -23,7 +23,7 @@ def test_a_cosmos_dag_that_is_changed_as_the_page_says_keeps_its_task_ids(images
     def task_ids(python, left_out, header=""):
         source = "\n".join(line[1:] for line in diff.splitlines() if not line.startswith(left_out))
         env = {"AIRFLOW_HOME": str(tmp_path), "AIRFLOW__COSMOS__ENABLE_TELEMETRY": "False"}
-        code = f"import json{header}\n{source}\nprint(json.dumps(dag.task_ids))"
+        code = f"import json, airflow{header}\n{source}\nprint(json.dumps(dag.task_ids))"
         return set(json.loads(run(python, "-c", code, env=env).splitlines()[-1]))
 
     theirs = task_ids(ROOT / "build/cosmos/bin/python", "+", "; from cosmos.constants import TestBehavior")

@@ -1,17 +1,21 @@
 """`make oldest` runs these on the oldest supported Airflow: what differs there, with each supported dbt."""
 
+import signal
+
 import pytest
 
 from cosmos_k8s.sandbox.cluster import Cluster
 from cosmos_k8s.sandbox.deployment import ensure_cluster
-from e2e.faults.support import HELD_APPEND, TABLE, make_dag, outcome, project, rows, task
+from e2e.faults.support import APPENDS, TABLE, make_dag, outcome, project, rows, task
 from e2e.harness import CLUSTER, wait_for
-from e2e.harness.gate import Gate
+from e2e.harness.gate import HELD, Gate
 from e2e.harness.images import Images
 
 VERSIONS = ("1.10", "1.11", "1.12")
-FILES = project(held=HELD_APPEND, child=TABLE + "select x, '{{ dbt_version }}' as dbt from {{ ref('held') }}")
-FILES["tests/filled.sql"] = "select * from {{ ref('child') }} where x is null"
+FILES = project(
+    held=APPENDS + "select 1 as x", child=TABLE + "select x, '{{ dbt_version }}' as dbt from {{ ref('held') }}"
+)
+FILES["tests/filled.sql"] = f"select * from {{{{ ref('held') }}}} where x not in ({HELD})"
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -26,7 +30,7 @@ def by_version(engine):
     ("version", "mode", "deferrable"),
     [("1.10", "kubernetes_warm", False), ("1.11", "kubernetes", True), ("1.12", "kubernetes_warm", False)],
 )
-def test_a_task_that_is_cut_off_resumes_and_the_next_run_builds_nothing(
+def test_a_task_that_is_cut_off_in_its_test_appends_once_and_the_next_run_builds_nothing(
     airflow, by_version, warehouse, kube, tmp_path, version, mode, deferrable
 ):
     gate = Gate(warehouse)
@@ -34,12 +38,12 @@ def test_a_task_that_is_cut_off_resumes_and_the_next_run_builds_nothing(
     arguments += ", render_config=RenderConfig(state_select=['state:modified+', 'source_status:fresher+'])"
     dag = make_dag(airflow, by_version[version](FILES), warehouse, arguments, deferrable=deferrable)
     run = dag.trigger()
-    gate.wait_for("held")
+    first = wait_for(gate.waiting, "the test to start")
     if deferrable:
         run.wait_task(task("held"), "deferred")
     else:
-        run.kill(task("held"))
-        wait_for(lambda: "Taking over" in run.log(task("held"), 2), "the retry to take over", interval=1)
+        run.kill(task("held"), signal.SIGTERM)  # Airflow 3.1.0 does not retry after a SIGKILL
+        wait_for(lambda: set(gate.waiting()) - set(first), "the retry's test", 60)
     gate.open()
     run.wait("success")
     assert (outcome(run, "held"), rows(warehouse, "held")) == (("success", 1 if deferrable else 2, None), 1)
