@@ -144,7 +144,9 @@ def _context(operator: DbtOperator) -> Any:
     now, run_id = datetime.now(UTC), f"doctor__{uuid.uuid4().hex[:8]}"
     dag = operator.get_dag()
     ti = SimpleNamespace(dag_id=operator.dag_id, task_id=operator.task_id, run_id=run_id, map_index=-1)
-    vars(ti).update(try_number=1, max_tries=0, xcom_push=lambda **_: None, xcom_pull=lambda *_, **__: None)
+    vars(ti).update(
+        task=operator, try_number=1, max_tries=0, xcom_push=lambda **_: None, xcom_pull=lambda *_, **__: None
+    )
     return {
         "dag": dag,
         "task": operator,

@@ -17,7 +17,8 @@ class RetryState:
 
     def __init__(self, context: Mapping[str, Any]) -> None:
         self._store = context.get("task_state_store")
-        self._task, ti = context["task"], context["ti"]
+        ti = context["ti"]
+        self._task = ti.task  # the copy that runs
         # The start tells a run from a deleted one of the same id.
         instance = (ti.dag_id, ti.run_id, ti.task_id, ti.map_index, str(context["dag_run"].run_after))
         self._variable = f"{_KEY}.{hashlib.sha256(repr(instance).encode()).hexdigest()[:32]}"
