@@ -1,4 +1,4 @@
-"""Run dbt from Airflow on Kubernetes. These names, and the ones that docs/profiles.md gives for a mapping of
+"""Run dbt from Airflow on Kubernetes. These names, and the ones that docs/reference/profiles.md gives for a mapping of
 your own, are the public interface.
 
 Each is imported when first used, so that the command line starts without Airflow.

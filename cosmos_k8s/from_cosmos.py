@@ -1,4 +1,4 @@
-"""What astronomer-cosmos takes and this package does not, each with its replacement. docs/migration.md has the same."""
+"""What astronomer-cosmos takes and this package does not, each with its replacement."""
 
 _DROP = "Drop it."
 _DBT_READS = "dbt reads that from dbt_project.yml; drop it."

@@ -32,8 +32,6 @@ DEFAULT_PATHS = {
 }
 OLD_NAMES = {"model-paths": "source-paths", "seed-paths": "data-paths"}
 NEVER = (
-    "profiles.yml",
-    "profiles.yaml",
     ".env",
     ".env.*",
     "*.env",
@@ -63,9 +61,14 @@ def _read(file: Path) -> dict[str, Any]:
     return content or {}
 
 
+def _describes_models(file: Path) -> bool:
+    """A model called profiles may have a file of that name too."""
+    return b"models:" in (content := file.read_bytes()) and b"outputs" not in content
+
+
 class _Reader:
     def __init__(self, project: Path, env: Mapping[str, str], variables: Mapping[str, Any]) -> None:
-        self.project = project
+        self.project, self.for_image = project, True
         self.jinja = SandboxedEnvironment(undefined=jinja2.StrictUndefined)
         self.jinja.globals["env_var"] = lambda name, default=None: (
             env[name] if default is None else env.get(name, default)
@@ -85,7 +88,7 @@ class _Reader:
             raise ConfigError(
                 f"Cannot work out {text!r} in {where}: {error}. Use --env or --vars to give it."
             ) from None
-        if Path(path).is_absolute():
+        if self.for_image and Path(path).is_absolute():
             raise ConfigError(f"{path} in {where} is absolute, and will not exist in the image. Make it relative.")
         return Path(os.path.normpath(folder / path))
 
@@ -128,7 +131,8 @@ class _Reader:
         ):
             return
         if real.is_file():
-            yield source
+            if not ({source.name, real.name} & {"profiles.yml", "profiles.yaml"}) or _describes_models(real):
+                yield source
         elif real.is_dir() and real not in above:
             for entry in source.iterdir():
                 yield from self.files(entry, (*above, real))
@@ -137,6 +141,7 @@ class _Reader:
 def project_files(project: Path, env: Mapping[str, str], variables: Mapping[str, Any]) -> list[Path]:
     """With those of the packages that are installed."""
     reader = _Reader(project := project.resolve(), env, variables)
+    reader.for_image = False
     sources = set(reader.sources(project))
     reader.generated -= reader.installed
     return sorted({file for source in sources | reader.installed for file in reader.files(source)})

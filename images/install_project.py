@@ -61,7 +61,8 @@ def forget(secrets):
     for folder in list(ROOT.rglob(".git")):
         shutil.rmtree(folder) if folder.is_dir() else folder.unlink(missing_ok=True)
     for file in [path for path in ROOT.rglob("*") if path.is_file() and not path.is_symlink()]:
-        if file.name in ("profiles.yml", ".env"):  # packages often bring one for their own tests
+        # Packages often bring these for their own tests.
+        if file.name == ".env" or (file.name == "profiles.yml" and b"outputs" in file.read_bytes()):
             file.unlink()
             continue
         for name, value in secrets.items():

@@ -1,4 +1,4 @@
-"""Every Python example in the manual runs, on the shop project."""
+"""Every Python example in the manual runs, on the shop project, and every link leads somewhere."""
 
 import json
 import os
@@ -16,9 +16,10 @@ from cosmos_k8s.airflow.loading import load_graph
 from cosmos_k8s.local.home import cache_dir
 
 ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 EXAMPLES = {
     f"{page.stem}-{number}": code
-    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
+    for page in PAGES
     for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
 }
 
@@ -53,3 +54,12 @@ def test_an_example_runs(name, dags):
     exec(EXAMPLES[name].replace("/opt/airflow/dags", str(dags)), given)
     sales = given["dag"].task_for("sales")
     assert not sales.execution_config.execution_mode.has_pods or "name: collector" in sales.render_pod()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_to_files_and_headings(page):
+    for link, anchor in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
+        target = page.parent / link if link else page
+        assert target.exists()
+        headings = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor else [""]
+        assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]

@@ -18,6 +18,14 @@ def test_a_plugins_files_go_in_when_they_are_named_and_keep_their_places(project
     assert copied == {"shop/dbt_project.yml", "shop/plugin.yml", "other/target/manifest.json"}
 
 
+def test_a_model_called_profiles_keeps_its_tests_and_a_real_profile_stays_out(project, tmp_path):
+    for folder, text in (("models", "models: [{name: profiles}]"), ("macros", "shop: {outputs: {}}")):
+        (project / folder).mkdir()
+        (project / folder / "profiles.yml").write_text(text)
+    stage(project, copy := tmp_path / "copy", {}, {})
+    assert [path.parent.name for path in copy.rglob("profiles.yml")] == ["models"]
+
+
 @pytest.mark.parametrize("path", ["missing.yml", ".env"])
 def test_a_file_that_cannot_go_in_is_named(project, tmp_path, path):
     with pytest.raises(ConfigError, match=f"--include {path} gives no file"):

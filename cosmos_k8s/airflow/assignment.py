@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from cosmos_k8s.airflow.run import Prepared
+from cosmos_k8s.pods import names, status
 from cosmos_k8s.pods.spec import Pod
 from cosmos_k8s.pods.warm import Sharing
 from cosmos_k8s.profiles.profile import Profile
@@ -17,9 +18,14 @@ class Outcome:
     failure: Failure | None
     fresh: list[NodeResult] = field(default_factory=list)  # what this try's pods gave
     pod: Pod | None = None
-    exit_code: int | None = None
     files: dict[str, bytes] = field(default_factory=dict, repr=False)  # the job's exports, if it was green
     cache_secrets: tuple[str, ...] = ()
+
+    def exit_code(self, base: str) -> int | None:
+        """dbt's, or else that of the container, if it was the task's own."""
+        if self.report.end or not self.pod or names.WARM in self.pod["metadata"]["labels"]:
+            return self.report.end.get("exit_code")
+        return (status.state(self.pod, base, "terminated") or {}).get("exitCode")
 
     def file(self, name: str) -> bytes:
         if name not in self.files:

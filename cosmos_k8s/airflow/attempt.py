@@ -189,7 +189,7 @@ class Attempt:
                 outcome = replace(outcome, cache_secrets=share_cache(*source))
         if isinstance(session, Follower):
             self._dispose(session.pod, green=green, keep=bool(outcome.cache_secrets))  # it owns them
-        return replace(outcome, exit_code=session.exit_code())
+        return outcome
 
     def _before_waiting(self, follower: Follower, *, may_defer: bool, inherited: bool) -> None:
         if time.time() >= (self._event or {}).get("_execution_deadline", float("inf")):

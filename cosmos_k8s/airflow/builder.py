@@ -13,6 +13,7 @@ from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.sdk import BaseOperator, TaskGroup, get_parsing_context
 
 from cosmos_k8s.airflow.assets import declare_assets
+from cosmos_k8s.airflow.checking import check_configs
 from cosmos_k8s.airflow.defaults import default_sizes
 from cosmos_k8s.airflow.finish import DbtFinishOperator
 from cosmos_k8s.airflow.form import add_form, params_withheld
@@ -23,14 +24,12 @@ from cosmos_k8s.airflow.operator import DBT_ARGUMENTS, DbtOperator
 from cosmos_k8s.airflow.postponed import Postponed
 from cosmos_k8s.airflow.prepare import DbtPrepareOperator
 from cosmos_k8s.airflow.run import RunLayout
-from cosmos_k8s.airflow.store import store_of
 from cosmos_k8s.airflow.tasks import DbtNodeOperator
-from cosmos_k8s.config import ExecutionConfig, InvocationMode, ProfileConfig, ProjectConfig, RenderConfig
+from cosmos_k8s.config import ExecutionConfig, ProfileConfig, ProjectConfig, RenderConfig
 from cosmos_k8s.errors import ConfigError
 from cosmos_k8s.graph.memory import collector_paused
-from cosmos_k8s.graph.methods import check_state_selectors
 from cosmos_k8s.graph.names import RESERVED_IDS
-from cosmos_k8s.graph.nodes import TEST_TYPES, DbtNode
+from cosmos_k8s.graph.nodes import DbtNode
 from cosmos_k8s.graph.plan import PlannedTask, build_plan
 from cosmos_k8s.pods.settings import Settings, TaskSettings
 from cosmos_k8s.pods.settings_values import detached
@@ -55,26 +54,7 @@ class Builder:
         execution: ExecutionConfig,
         render: RenderConfig,
     ) -> None:
-        configs = {ProjectConfig: project, ProfileConfig: profile, ExecutionConfig: execution, RenderConfig: render}
-        for kind, config in configs.items():
-            if not isinstance(config, kind):
-                given = f"{type(config).__module__}.{type(config).__name__}"
-                raise ConfigError(f"Expected a {kind.__name__} from cosmos_k8s, but was given {given}.")
-        if root.dag.fail_fast:
-            raise ConfigError(
-                "Airflow's fail_fast forbids finish, which must run after a failure. Drop it from the DAG; "
-                "dbt's own flag is operator_args={'fail_fast': True}."
-            )
-        if not TEST_TYPES.isdisjoint(render.node_converters):
-            raise ConfigError(
-                "node_converters cannot replace tests, which share tasks with their models. "
-                "Use TestBehavior.NONE and add test tasks of your own."
-            )
-        check_state_selectors(render.state_select)
-        if render.state_select and not store_of(execution):
-            raise ConfigError("state_select needs a place to keep the state; set ExecutionConfig.artifact_store.")
-        if render.state_select and execution.invocation_mode is InvocationMode.SUBPROCESS:
-            raise ConfigError("state_select needs dbt as a library; use InvocationMode.DBT_RUNNER.")
+        check_configs(root.dag, project, profile, execution, render)
         self._root, self._dag = root, root.dag
         self._project, self._profile, self._execution, self._render = project, profile, execution, render
         graph = load_graph(project, profile, execution, render)

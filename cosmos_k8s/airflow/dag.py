@@ -60,7 +60,7 @@ class _DbtTasks:
 
 
 class DbtDag(_DbtTasks, DAG):
-    """A DAG that runs a dbt project, one pod per task. Other keywords go to Airflow's DAG."""
+    """A DAG that runs a dbt project, one task for each node. Other keywords go to Airflow's DAG."""
 
     def __init__(
         self,

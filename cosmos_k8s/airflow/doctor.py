@@ -14,6 +14,7 @@ from cosmos_k8s.airflow import drafting
 from cosmos_k8s.airflow.attempt import Attempt
 from cosmos_k8s.airflow.operator import DbtOperator
 from cosmos_k8s.airflow.prepare import DbtPrepareOperator
+from cosmos_k8s.airflow.standalone import DbtCommandOperator, DbtDocsOperator
 from cosmos_k8s.airflow.versions import conf, load_dags
 from cosmos_k8s.config import ExecutionMode, ProfileConfig
 from cosmos_k8s.errors import ConfigError, suggest
@@ -36,7 +37,7 @@ def examine(path: str | None, dag_id: str | None) -> Iterator[Finding]:
     bag = load_dags(path := path or conf.get("core", "dags_folder"))
     for file, error in bag.import_errors.items():
         if "cosmos_k8s" in error and dag_id not in bag.dags:
-            yield Finding(f"Loading {file}", error.strip().splitlines()[-1])
+            yield Finding(f"Loading {file}", error[error.rfind("\ncosmos_k8s.") + 1 :].strip())
     dags = {name: found for name, dag in bag.dags.items() if (found := _dbt_tasks(dag))}
     if dag_id and dag_id not in dags:
         raise ConfigError(f"{path} has no DAG {dag_id!r} with dbt tasks.{suggest(dag_id, dags)}")
@@ -54,7 +55,7 @@ def _dbt_tasks(dag: Any) -> list[DbtOperator]:
     """One task for each set of settings."""
     kinds: dict[object, DbtOperator] = {}
     for task in dag.tasks:
-        if isinstance(task, DbtOperator) and task.execution_config.execution_mode.has_pods:
+        if isinstance(task, DbtOperator):
             node = getattr(getattr(task, "planned", None), "node", None)
             kinds.setdefault((task.dbt_run.prefix, repr(node.meta)) if node else task.task_id, task)  # type: ignore[attr-defined]
     return list(kinds.values())
@@ -68,6 +69,10 @@ def _guarded(subject: str, checks: Iterator[Finding]) -> Iterator[Finding]:
 
 
 def _task_checks(operator: DbtOperator, seen: dict[object, bool]) -> Iterator[Finding]:
+    if not operator.execution_config.execution_mode.has_pods:
+        if isinstance(operator, DbtPrepareOperator | DbtCommandOperator):
+            yield Finding(f"{operator.dag_id}: {operator.task_id}", "It needs no cluster, so is not checked.", False)
+        return
     operator = operator.prepare_for_execution()
     context = _context(operator)
     operator.render_template_fields(context)
@@ -89,9 +94,11 @@ def _cluster_checks(operator: DbtOperator, context: Any, seen: dict[object, bool
     """Yield findings, once for each place and need. Return the cluster if a pod could run there."""
     cluster = operator.cluster(drafting.draft(operator, context)["metadata"]["namespace"])
     optional = {"events": "Messages will not say why a pod is waiting."}
-    if operator.execution_config.execution_mode is not ExecutionMode.KUBERNETES_WARM:
-        optional["pods/exec"] = "Every pod will parse the project in full."
-    if operator.profile_config.secret_name:
+    has_state = isinstance(operator, DbtPrepareOperator) and operator.dbt_run.render_config.state_select
+    is_warm = operator.execution_config.execution_mode is ExecutionMode.KUBERNETES_WARM
+    if not (is_warm or has_state or isinstance(operator, DbtDocsOperator)):
+        optional["pods/exec"] = "Every pod will parse the project in full, and no manifest can be stored."
+    if operator.profile_config.secret_name and not has_state:
         optional["secrets"] = "Every pod will parse the project in full."
     key = (cluster.api.api_client.configuration.host, cluster.namespace, *optional)
     if key not in seen:

@@ -19,6 +19,7 @@ from cosmos_k8s.pods.launch import is_disposable
 from cosmos_k8s.results.failure import Failure
 from cosmos_k8s.results.report import NodeResult
 from cosmos_k8s.results.summary import compact
+from cosmos_k8s.runtime.job import NO_OP_NODES
 
 _ACTIVE_STATES = ("scheduled", "queued", "running", "deferred", "restarting", "up_for_retry")
 
@@ -39,7 +40,7 @@ class DbtFinishOperator(RunOperator):
         if not needs_pod:
             return None
         built = [each for task in self._gather(context, prepared) for each in task.results if each.kind != "source"]
-        nodes = [result.unique_id for result in built if result.kind not in ("exposure", "saved_query")]
+        nodes = [result.unique_id for result in built if not result.unique_id.startswith(NO_OP_NODES)]
         return self._assignment(context, "on-run-end", prepared, role="finish", nodes=nodes, results=compact(built))
 
     def _perform(self, context: Any, event: dict[str, Any] | None) -> Any:

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from cosmos_k8s.errors import ConfigError, ManifestError
 from cosmos_k8s.graph.nodes import Graph
 from cosmos_k8s.local import process
 from cosmos_k8s.local.home import cache_dir, holding, name_for
-from cosmos_k8s.local.launchers import on_host, target_of
+from cosmos_k8s.local.launchers import on_host
 from cosmos_k8s.project import project_files
 from cosmos_k8s.results.artifacts import MANIFEST
 from cosmos_k8s.results.verdict import judge
@@ -32,8 +33,9 @@ def load_graph(
     if not folder:
         raise ConfigError("LoadMode.DBT_LS parses the project's folder; give ProjectConfig.dbt_project_path.")
     dbt = (execution.dbt_executable_path, execution.py_requirements)
+    installed = (found := shutil.which(execution.dbt_executable_path)) and Path(found).stat().st_mtime_ns
     home = cache_dir("manifests", name_for(folder, dict(project), dict(profile) | {"profile_mapping": None}, dbt))
-    manifest = home / f"{_version(Path(folder), project, profile)}.json"
+    manifest = home / f"{name_for(_version(Path(folder), project, profile), installed)}.json"
     with holding(home / "lock"):
         if not manifest.exists():
             (home / "draft").write_bytes(_parse(project, profile, execution, home / "partial"))
@@ -58,7 +60,6 @@ def _version(folder: Path, project: ProjectConfig, profile: ProfileConfig) -> st
 
 def _parse(project: ProjectConfig, config: ProfileConfig, execution: ExecutionConfig, cache: Path) -> bytes:
     profile = load_profile(config)
-    target_of(profile)
     launcher = on_host(execution, profile, project.dbt_project_path)
     job = Job("files", ["parse"], exports=[MANIFEST], install_deps=project.install_dbt_deps)
     job = replace(

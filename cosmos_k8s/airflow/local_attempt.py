@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,6 +15,7 @@ from cosmos_k8s.local import process
 from cosmos_k8s.local.home import cache_dir, holding, name_for
 from cosmos_k8s.local.launchers import InDocker, Launcher, on_host, target_of
 from cosmos_k8s.local.process import Folder
+from cosmos_k8s.pods.spec import NO_IMAGE
 from cosmos_k8s.results.failure import Failure, killed
 
 if TYPE_CHECKING:
@@ -37,7 +38,7 @@ class LocalAttempt:
                 locks = [stack.enter_context(holding(file, self._waiting)) for file in self._locks()]
                 # Whatever an earlier try left running held these locks, and so has ended.
                 if sent := self._ledger.progress.sent:
-                    outcome = self._record(Folder(Path(sent.pod)))
+                    outcome = self._record(launcher, Folder(Path(sent.pod)))
                     if not (outcome.failure and outcome.failure.retry):
                         return outcome
                 self._ledger.check_retry()
@@ -53,7 +54,7 @@ class LocalAttempt:
         if execution.execution_mode is not ExecutionMode.DOCKER:
             return on_host(execution, self._work.profile, self._work.job.project_dir)
         if not (image := operator.image or execution.image):
-            raise ConfigError("No image is set; give ExecutionConfig(image=...) an image that has dbt and the project.")
+            raise ConfigError(NO_IMAGE)
         return InDocker(execution, image)
 
     def _locks(self) -> list[Path]:
@@ -75,21 +76,24 @@ class LocalAttempt:
             self._ledger.save(Whereabouts(str(folder.path)))
             log = process.run(launcher, folder, locks, lambda line: operator.log.info("%s", line), self._check)
         except Failure as failure:
-            return self._record(folder, failure)
+            return self._record(launcher, folder, failure)
         except BaseException:  # Airflow's timeout is one
-            self._record(folder)
+            self._record(launcher, folder)
             raise
-        return self._record(folder, log=log)
+        return self._record(launcher, folder, log=log)
 
-    def _record(self, folder: Folder, failure: Failure | None = None, log: str = "") -> Outcome:
-        report = folder.report()
+    def _record(self, launcher: Launcher, folder: Folder, failure: Failure | None = None, log: str = "") -> Outcome:
+        if not ((report := folder.report()) and report.end):
+            with suppress(FileNotFoundError):  # with no docker, nothing was started
+                launcher.ensure_ended(folder.path)
+            report = folder.report()
         outcome = self._ledger.record(None, report, failure or process.unfinished(report, log), may_have_run=True)
         if not outcome.failure:
             outcome = replace(outcome, files=folder.exports(outcome.report))
             if self._work.job.role != "nodes":
                 folder.keep_cache(self._cache)
         folder.remove()
-        return replace(outcome, exit_code=outcome.report.end.get("exit_code"))
+        return outcome
 
     def _check(self) -> None:
         if self._operator._killed:

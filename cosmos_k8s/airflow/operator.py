@@ -41,7 +41,7 @@ Callback = Callable[..., Any] | str
 
 
 class DbtOperator(KubernetesPodOperator):
-    """Subclasses say what to run in `assign`. docs/operators.md describes the arguments."""
+    """Subclasses say what to run in `assign`. docs/reference/operators.md describes the arguments."""
 
     template_fields: Sequence[str] = (*KubernetesPodOperator.template_fields, *_TEMPLATED, "compiled_sql")
     template_fields_renderers = KubernetesPodOperator.template_fields_renderers | {"compiled_sql": "sql"}
@@ -188,9 +188,8 @@ class DbtOperator(KubernetesPodOperator):
                 self._report, summary = outcome.report, publish(self, context, outcome, work.job.invocation_id)
                 if self.callback and work.job.role in ("nodes", "command") and outcome.report.results:
                     self._call_back(context, outcome)
-                if outcome.exit_code is not None and outcome.exit_code in self.skip_on_exit_code:
-                    problem = f"dbt's exit code {outcome.exit_code} is in skip_on_exit_code."
-                    raise exceptions.AirflowSkipException(problem)
+                if (code := outcome.exit_code(self.base_container_name)) is not None and code in self.skip_on_exit_code:
+                    raise exceptions.AirflowSkipException(f"dbt's exit code {code} is in skip_on_exit_code.")
                 self.conclude(context, work, outcome)
         except CosmosK8sError as error:
             curable = isinstance(error, Failure) and error.retry

@@ -65,6 +65,7 @@ def _task(row: Any, task: Any, xcoms: Mapping[tuple[str, int, str], Any]) -> Tas
         failure=summary.get("failure"),
         store_error=xcoms.get((row.task_id, row.map_index, STORE_ERROR)),
         usage=_usage(summary["usage"]) if summary else None,
+        is_node=getattr(task, "task_type", None) == "DbtNodeOperator",
     )
 
 

@@ -8,7 +8,9 @@ from typing import Any
 import msgspec
 
 from cosmos_k8s.config import RenderConfig
+from cosmos_k8s.graph.criteria import UNLIMITED
 from cosmos_k8s.graph.plan import Plan, PlannedTask
+from cosmos_k8s.graph.selection import reach
 from cosmos_k8s.runtime.job import NO_OP_NODES
 from cosmos_k8s.runtime.journal import GOOD_STATUSES
 
@@ -86,12 +88,8 @@ class RunLayout:
             for parent in node.depends_on:
                 children[parent].append(uid)
         failed = [graph[result["unique_id"]] for result in results if result["status"] not in GOOD_STATUSES]
-        pending = [uid for node in failed for uid in (node.depends_on if node.is_test else [node.unique_id])]
-        below: set[str] = set()
-        while pending:
-            found = set(children[pending.pop()]) - below
-            below |= found
-            pending += found
+        roots = {uid for node in failed for uid in (node.depends_on if node.is_test else [node.unique_id])}
+        below = reach(roots, children, UNLIMITED)
         return [
             {"unique_id": uid} | ({"status": "skipped"} if uid in below else {"status": "no-op", "message": "NO-OP"})
             for uid in sorted(wanted & self.plan.selected)

@@ -1,4 +1,4 @@
-"""Operators that run one dbt command in one pod, with dbt's own selection and hooks. They need no manifest."""
+"""Operators that run one dbt command, with dbt's own selection and hooks. They need no manifest."""
 
 import json
 from collections.abc import Mapping, Sequence

@@ -110,12 +110,7 @@ class DbtNodeOperator(RunOperator):
         is_usual = prepared and work.pinned and not prepared.aside
         if run.render_config.state_select and not is_usual and (store := store_of(self.execution_config)):
             History(store, self.places).touch(self.task_id, nodes)
-        graph = run.plan.graph.nodes
-        # A first microbatch run that is cut short leaves a table, after which dbt would only look back a little.
-        fragile = (
-            uid for uid in nodes if graph[uid].appends or graph[uid].config.get("incremental_strategy") == "microbatch"
-        )
-        return replace(work, fragile=frozenset(fragile))
+        return replace(work, fragile=frozenset(uid for uid in nodes if run.plan.graph.nodes[uid].is_fragile))
 
     def conclude(self, context: Any, work: Assignment, outcome: Outcome) -> None:
         failure = outcome.failure

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 
 from cosmos_k8s.cli.demo_dag import CONN_ID, DAG_ID, SCHEMA, Warehouse, dag_source
 from cosmos_k8s.config import ExecutionMode, SourceRenderingBehavior
-from cosmos_k8s.local.environments import DBT_VERSION, adapter_package, build_environment
+from cosmos_k8s.local.environments import build_environment, usual_requirements
 from cosmos_k8s.project import stage
 from cosmos_k8s.sandbox.serverless import ServerlessRun
 from cosmos_k8s.sandbox.system import Say, run
@@ -25,7 +25,7 @@ def local_run(
         warehouse = warehouse or Warehouse("duckdb", duckdb, SCHEMA, in_cluster=False)
         staged = stage(project, home / "dbt", {}, {})
         copy = home / "dbt" / staged.project
-        packages = (f"dbt-core=={DBT_VERSION}.*", adapter_package(warehouse.adapter))
+        packages = usual_requirements(warehouse.adapter)
         say(f"Finding or installing {' and '.join(packages)}, in an environment of their own")
         dbt = build_environment(packages, None)
         if staged.has_packages:

@@ -12,7 +12,7 @@ import msgspec
 
 from cosmos_k8s.config import DbtResourceType
 from cosmos_k8s.errors import ConfigError
-from cosmos_k8s.runtime.appends import model_appends
+from cosmos_k8s.runtime.appends import is_fragile
 
 TEST_TYPES = frozenset({DbtResourceType.TEST, DbtResourceType.UNIT_TEST})
 
@@ -90,9 +90,9 @@ class DbtNode(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         return self.config.get("materialized") == "ephemeral"
 
     @property
-    def appends(self) -> bool:
-        """Whether running the node twice may add its rows twice."""
-        return self.resource_type is DbtResourceType.MODEL and model_appends(self.config, self.adapter_type)
+    def is_fragile(self) -> bool:
+        """Whether running the node twice may add its rows twice, or leave a gap."""
+        return self.resource_type is DbtResourceType.MODEL and is_fragile(self.config, self.adapter_type)
 
 
 @dataclass(frozen=True)

@@ -93,9 +93,9 @@ class _Search:
             matched = self._matcher.find(term.method, term.value)
         if not matched:
             self._unmatched.append(term)
-        selected = _reach(matched, self._parents, term.up) | _reach(matched, self._children, term.down)
+        selected = reach(matched, self._parents, term.up) | reach(matched, self._children, term.down)
         if term.at:
-            selected |= self._with_ancestors(_reach(matched, self._children, UNLIMITED))
+            selected |= self._with_ancestors(reach(matched, self._children, UNLIMITED))
         if inherits or term.indirect is TestIndirectSelection.EMPTY:  # a selector has chosen its own tests
             return selected, set()
 
@@ -125,7 +125,7 @@ class _Search:
         return {test for test in tests if available.issuperset(self._nodes[test].depends_on)}
 
     def _with_ancestors(self, nodes: set[str]) -> set[str]:
-        return _reach(nodes, self._parents, UNLIMITED)
+        return reach(nodes, self._parents, UNLIMITED)
 
     @cached_property
     def _sources(self) -> set[str]:
@@ -145,7 +145,7 @@ class _Search:
         return children
 
 
-def _reach(start: set[str], edges: Mapping[str, list[str]], depth: int) -> set[str]:
+def reach(start: set[str], edges: Mapping[str, list[str]], depth: int) -> set[str]:
     """Return `start` and everything within `depth` edges of it."""
     reached, edge = set(start), start
     while edge and depth > 0:

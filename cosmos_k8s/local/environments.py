@@ -21,6 +21,10 @@ def adapter_package(adapter: str) -> str:
     return "dbt-spark[PyHive]" if adapter == "spark" else f"dbt-{adapter}"
 
 
+def usual_requirements(adapter: str) -> tuple[str, str]:
+    return f"dbt-core=={DBT_VERSION}.*", adapter_package(adapter)
+
+
 def find_dbt(executable: str) -> Path:
     found = shutil.which(executable) or shutil.which(executable, path=Path(sys.executable).parent)
     if not found:

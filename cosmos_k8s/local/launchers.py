@@ -1,6 +1,8 @@
 """How each mode starts the runner in a job's folder."""
 
 import os
+import re
+import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,9 +12,10 @@ import yaml
 
 from cosmos_k8s.config import ExecutionConfig, ExecutionMode, InvocationMode
 from cosmos_k8s.errors import ConfigError
-from cosmos_k8s.local.environments import DBT_VERSION, adapter_package, build_environment, find_dbt, python_of
+from cosmos_k8s.local.environments import build_environment, find_dbt, python_of, usual_requirements
 from cosmos_k8s.pods.payload import bootstrap
 from cosmos_k8s.profiles.profile import Profile
+from cosmos_k8s.results.failure import Failure, Kind
 from cosmos_k8s.runtime import layout
 
 
@@ -33,9 +36,8 @@ class OnHost:
         command = [str(self.python), "-c", bootstrap("runner", str(folder))]
         return {"args": command, "cwd": self.project, "env": env | {"COSMOS_K8S_ROOT": str(folder)}}
 
-    def force(self, folder: Path) -> list[str] | None:
-        """What ends the job, beyond killing the process that was started."""
-        return None
+    def ensure_ended(self, folder: Path) -> None:
+        """For a job whose locks are free. Its own process held them."""
 
 
 @dataclass(frozen=True)
@@ -59,8 +61,12 @@ class InDocker:
         options = ["--rm", *as_in_a_pod, *own, *execution.docker_args, f"--entrypoint={program}"]
         return {"args": ["docker", "run", *options, "--", self.image, *arguments]}
 
-    def force(self, folder: Path) -> list[str] | None:
-        return ["docker", "rm", "--force", folder.name]
+    def ensure_ended(self, folder: Path) -> None:
+        """Only docker's client held the locks, and a container outlives that."""
+        done = subprocess.run(["docker", "rm", "--force", folder.name], capture_output=True, text=True)
+        if done.returncode and not re.search("No such container|already in progress", done.stderr, re.IGNORECASE):
+            problem = f"Container {folder.name} may still be writing; check that Docker is running"
+            raise Failure(Kind.RESULT_LOST, f"{problem}: {done.stderr}", retry=True)
 
 
 Launcher = OnHost | InDocker
@@ -69,8 +75,9 @@ Launcher = OnHost | InDocker
 def on_host(execution: ExecutionConfig, profile: Profile, project: str | None) -> OnHost:
     if not (project and Path(project, "dbt_project.yml").is_file()):
         raise ConfigError(f"Give ProjectConfig.dbt_project_path the folder that holds dbt_project.yml, not {project}.")
+    adapter = str(target_of(profile).get("type"))
     if execution.execution_mode is ExecutionMode.VIRTUALENV:
-        usual = (f"dbt-core=={DBT_VERSION}.*", adapter_package(str(target_of(profile).get("type"))))
+        usual = usual_requirements(adapter)
         dbt = build_environment(execution.py_requirements or usual, execution.virtualenv_dir)
     else:
         dbt = find_dbt(execution.dbt_executable_path)
@@ -80,7 +87,13 @@ def on_host(execution: ExecutionConfig, profile: Profile, project: str | None) -
 
 def target_of(profile: Profile) -> dict[str, Any]:
     if not profile.files:
-        raise ConfigError("ProfileConfig.secret_name can be read only in a pod; give conn_id or profiles_yml_filepath.")
+        raise ConfigError(
+            "Only a pod can read ProfileConfig.secret_name, and here dbt runs or parses beside Airflow; give conn_id "
+            "or profiles_yml_filepath, or with pods give ProjectConfig.manifest_path."
+        )
     profiles = yaml.safe_load(profile.files["profiles.yml"])
-    targets = (each.get("outputs", {}).get(profile.target_name) for each in profiles.values() if isinstance(each, dict))
-    return dict(next(filter(None, targets), {}))
+    named = [profiles[profile.name]] if profile.name else [each for each in profiles.values() if "outputs" in each]
+    targets = [each["outputs"][profile.target_name] for each in named if profile.target_name in each["outputs"]]
+    if len(targets) != 1:
+        raise ConfigError(f"{len(targets)} profiles have the target {profile.target_name}; give profile_name.")
+    return dict(targets[0])

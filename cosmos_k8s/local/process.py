@@ -89,7 +89,7 @@ def run(
                         lines = [*lines[-9:], line]
                 time.sleep(0 if ended else 0.05)
         finally:
-            _stop(process, launcher.force(folder.path))
+            _stop(process)
     return "\n".join(lines)
 
 
@@ -101,17 +101,15 @@ def unfinished(report: Report | None, log: str = "") -> Failure | None:
         )
     if not report.started:
         return Failure(Kind.IMAGE, f"The runner did not start; check the image or dbt's Python.\n{log}", retry=True)
-    if not report.end or report.end["stopped"]:
+    if not report.undisturbed:
         return Failure(Kind.STOPPED, "dbt was stopped, or killed for want of memory; a retry can cure it.", retry=True)
     return None
 
 
-def _stop(process: "subprocess.Popen[bytes]", force: list[str] | None) -> None:
+def _stop(process: "subprocess.Popen[bytes]") -> None:
     process.terminate()
-    try:
+    with suppress(subprocess.TimeoutExpired):
         process.wait(_GRACE_SECONDS)
-    except subprocess.TimeoutExpired:
-        os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
-        if force:
-            subprocess.run(force, capture_output=True)
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL)  # with whatever it started
+    process.wait()

@@ -144,11 +144,14 @@ def exec_refused(message: str, namespace: str) -> Failure | None:
     return refused(403, f'{rule[0]}; warm pods need both "get" and "create" on it', "reach the warm pod", namespace)
 
 
-def lost(namespace: str, name: str, reason: str, *, warm: bool = False) -> Failure:
+def lost(namespace: str, name: str, reason: str, cause: Failure | None = None, *, warm: bool = False) -> Failure:
     where = (
         f"warm pod {namespace}/{name}" if warm else f"the log of container {names.COLLECTOR} in pod {namespace}/{name}"
     )
-    return Failure(Kind.RESULT_LOST, f"The result is lost: it was looked for in {where}, but {reason}.", retry=True)
+    problem = f"The result is lost: it was looked for in {where}, but {reason}."
+    if cause:
+        return Failure(cause.kind, f"{cause.message} {problem}", retry=True)
+    return Failure(Kind.RESULT_LOST, problem, retry=True)
 
 
 def refused(code: int, message: str, action: str, namespace: str) -> Failure:

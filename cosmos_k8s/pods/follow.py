@@ -95,7 +95,7 @@ class Follower:
                 return failure
         self._collect()
         self._finish_logs()
-        if self.report and self.report.end and not self.report.end["stopped"]:
+        if self.report and self.report.undisturbed:
             return None
 
         self._pump(lambda: self.ended, _LAG_SECONDS)
@@ -104,8 +104,7 @@ class Follower:
         if not (cause or self.report) and (failure := diagnosis.cannot_start(self.pod, base)):
             return failure
         if self.report is None and self.ran:
-            lost = diagnosis.lost(self._cluster.namespace, self.name, self._feeds.result_problem)
-            return Failure(cause.kind, f"{cause.message} {lost.message}", retry=True) if cause else lost
+            return diagnosis.lost(self._cluster.namespace, self.name, self._feeds.result_problem, cause)
         return cause or diagnosis.cannot_start(self.pod, base) or diagnosis.died(self.pod, base)
 
     def stop(self) -> None:
@@ -117,11 +116,6 @@ class Follower:
         self._pump(lambda: self.ended or self.report is not None, grace + _LAG_SECONDS)
         if self.ended:
             self._collect()
-
-    def exit_code(self) -> int | None:
-        if self.report and self.report.end:
-            return int(self.report.end["exit_code"])
-        return (status.state(self.pod, self._watch.base, "terminated") or {}).get("exitCode")
 
     def _read(self) -> None:
         self._reading = True

@@ -20,6 +20,7 @@ _COLLECTOR_LIMITS = {"cpu": "200m", "memory": "64Mi"}
 _NO_EVICTION = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false", "karpenter.sh/do-not-disrupt": "true"}
 # For images that would run as root. Others keep their own user, and OpenShift assigns one.
 FALLBACK_USER = 65532
+NO_IMAGE = "No image is set; give ExecutionConfig(image=...) an image that has dbt and the project."
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ def complete_pod(drafted: Pod, shape: Shape, payload: Payload) -> Pod:
     pod = deepcopy(drafted)
     metadata, spec, base = pod["metadata"], pod["spec"], container(pod, shape.base)
     if not base.get("image"):
-        raise ConfigError("No image is set; give ExecutionConfig(image=...) an image that has dbt and the project.")
+        raise ConfigError(NO_IMAGE)
 
     metadata["labels"] = metadata.get("labels", {}) | names.MANAGED_BY
     ours = shape.annotations | {names.RUNTIME: runtime_archive()}

@@ -153,15 +153,14 @@ class Visit:
             if self._exchange("run", self._id, str(self._offset), "send" if self._request else "follow"):
                 break
         report = self.report
-        if report and report.end and not report.end["stopped"]:
+        if report and report.undisturbed:
             return None
         name, subject = self.pod["metadata"]["name"], self._watch.subject
         if not self.may_have_run or (report and not report.started):
             return diagnosis.not_taken(self.pod, self._watch.base, subject, gone=self._caller.gone)
         cause = self._cause()
         if report is None:
-            lost = diagnosis.lost(self._namespace, name, "the pod has ended", warm=True)
-            return Failure(cause.kind, f"{cause.message} {lost.message}", retry=True) if cause else lost
+            return diagnosis.lost(self._namespace, name, "the pod has ended", cause, warm=True)
         return cause or diagnosis.job_ended(name, subject, killed=not report.end)
 
     def stop(self) -> None:
@@ -170,9 +169,6 @@ class Visit:
             self._exchange("stop", self._id)
             if self.report:
                 return
-
-    def exit_code(self) -> int | None:
-        return int(self.report.end["exit_code"]) if self.report and self.report.end else None
 
     def _cause(self) -> Failure | None:
         caller, give_up = self._caller, time.monotonic() + _LAG_SECONDS

@@ -1,4 +1,4 @@
-"""Where each file lies in an artifact store. docs/artifacts.md promises this layout, as version 1."""
+"""Where each file lies in an artifact store. docs/reference/artifacts.md promises this layout, as version 1."""
 
 from dataclasses import dataclass
 from urllib.parse import quote

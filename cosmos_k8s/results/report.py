@@ -55,6 +55,11 @@ class Report:
     end: dict[str, Any] = field(default_factory=dict)  # empty if the runner was killed
 
     @property
+    def undisturbed(self) -> bool:
+        """Whether the runner reached its end without being told to stop."""
+        return bool(self.end) and not self.end["stopped"]
+
+    @property
     def target(self) -> dict[str, Any]:
         """The adapter's type and the warehouse's address."""
         return dict(self.parsed.get("target", {}))

@@ -26,7 +26,7 @@ class Advice:
 
 def advise(task: TaskRecord) -> Advice | None:
     usage = task.usage
-    if usage is None or usage.shared or task.task_id.rpartition(".")[2] in ("prepare", "finish"):
+    if usage is None or usage.shared or not task.is_node:
         return None
     resources: dict[str, dict[str, str]] = {}
     reasons = []

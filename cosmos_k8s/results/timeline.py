@@ -39,6 +39,7 @@ class TaskRecord:
     failure: Mapping[str, str] | None = None
     store_error: str | None = None
     usage: Usage | None = None
+    is_node: bool = True  # False for prepare, finish and the stand-alone operators, which no `meta` sizes
 
     @property
     def label(self) -> str:

@@ -20,3 +20,11 @@ def model_appends(config: Mapping[str, Any], adapter_type: str) -> bool:
         return False
     keyed = strategy in _KEYED_STRATEGIES or (strategy == "default" and adapter_type in _KEYED_BY_DEFAULT)
     return not (keyed and config.get("unique_key"))
+
+
+def is_fragile(config: Mapping[str, Any], adapter_type: str) -> bool:
+    """Whether a model cannot simply be run again after a try whose progress is unknown.
+
+    A first microbatch run that is cut short leaves a table, after which dbt would only look back a little.
+    """
+    return model_appends(config, adapter_type) or config.get("incremental_strategy") == "microbatch"

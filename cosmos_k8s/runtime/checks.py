@@ -8,7 +8,10 @@ from cosmos_k8s.runtime.job import Job, Survey
 
 _BUILT = ("model.", "seed.", "snapshot.", "function.")
 _TESTS = ("test.", "unit_test.")
-_REBUILD = "Build the image and the manifest together (cosmos-k8s image), and deploy both."
+_REBUILD = (
+    "Build the image and the manifest together (cosmos-k8s image), and deploy both. If the DAG is loaded from a "
+    "folder, give its vars in ProjectConfig, and delete ~/.cache/cosmos-k8s/manifests."
+)
 
 
 class MismatchError(Exception):

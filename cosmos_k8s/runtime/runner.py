@@ -3,6 +3,7 @@
 import gc
 import os
 import resource
+import shutil
 import signal
 import sys
 import threading
@@ -31,8 +32,11 @@ def main() -> None:
     workspace.install_cache()
     files = workspace.mounted_files()
     job = Job.decode(workspace.joined(files, layout.JOB_PART))
+    # A pod's is read-only and goes with it. A folder's could outlive a worker that is killed.
+    shutil.rmtree(layout.SECRET_DIR, ignore_errors=True)
     late = time.time() > float(Path(layout.START_BY_FILE).read_text())
     code = perform(job, files, Folders(Path(layout.WORK_DIR), Path(layout.PROFILE_DIR)), journal, late=late)
+    shutil.rmtree(layout.PROFILE_DIR, ignore_errors=True)
     print(layout.LAST_LINE, file=sys.__stdout__, flush=True)
     journal.close()
     if code == 0 and (job.share_cache or job.exports):

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from cosmos_k8s.runtime import checks, workspace
-from cosmos_k8s.runtime.appends import model_appends
+from cosmos_k8s.runtime.appends import is_fragile
 from cosmos_k8s.runtime.commands import commands, shared_arguments
 from cosmos_k8s.runtime.job import Job, Survey
 from cosmos_k8s.runtime.journal import Journal
@@ -47,12 +47,33 @@ def run_job(job: Job, folders: workspace.Folders, journal: Journal) -> bool:
     elif job.role == "files":
         dbt.call([*job.command, *job.command_flags])
     else:
+        _check_retry(job, manifest)
         for command, chosen in commands(job):
             if chosen is None or not chosen.issubset(job.done):
                 content &= dbt.run(command, chosen, manifest)
     if job.exports:
         journal.write("exported", paths=workspace.set_aside(job.exports, folders.work))
     return content
+
+
+def _check_retry(job: Job, manifest: Manifest) -> None:
+    """dbt's command can neither leave nodes out of its own selection, nor run hooks alone."""
+    if job.role == "command" and (appended := _fragile(job.done, manifest)):
+        raise checks.MismatchError(
+            f"An earlier try built {min(appended)}, and running the command again could add its rows twice; "
+            "run the rest with a narrower selection."
+        )
+    if job.nodes and set(job.nodes).issubset(job.done):  # noqa: SIM102
+        if any("on-run-end" in node.tags for node in manifest.nodes.values()):
+            raise checks.MismatchError(
+                "An earlier try built every node and then failed, perhaps in on-run-end, which cannot run alone; "
+                "check that hook, then clear the task."
+            )
+
+
+def _fragile(unique_ids: Iterable[str], manifest: Manifest) -> set[str]:
+    models = (uid for uid in unique_ids if uid.startswith("model.") and uid in manifest.nodes)
+    return {uid for uid in models if is_fragile(manifest.nodes[uid].settings, manifest.metadata["adapter_type"])}
 
 
 def _prepare(job: Job, survey: Survey, dbt: "_Dbt", nodes: dict[str, Any], journal: Journal) -> None:
@@ -88,11 +109,7 @@ class _Dbt:
         file = self.target / ("sources.json" if command[0] == "source" else "run_results.json")
         file.unlink(missing_ok=True)
         # Nothing tells when such a model starts to write, so it counts as writing until its result says otherwise.
-        fragile = {
-            uid
-            for uid in (chosen or nodes if command[0] in ("build", "run") else ())
-            if uid.startswith("model.") and _is_fragile(nodes[uid].settings, manifest.metadata["adapter_type"])
-        }
+        fragile = _fragile(chosen or nodes, manifest) if command[0] in ("build", "run") else set()
         for uid in fragile:
             self._journal.write("writing", node=uid)
         try:
@@ -100,7 +117,7 @@ class _Dbt:
         finally:
             rows = json.loads(file.read_bytes())["results"] if file.exists() else []
             for row in rows:
-                node = nodes.get(row["unique_id"])
+                node, row["status"] = nodes.get(row["unique_id"]), row["status"].lower()  # Fusion writes "Pass"
                 if not (node and node.is_ephemeral_model):
                     write_result(self._journal, row, node, manifest)
         reported = {row["unique_id"] for row in rows if row["status"] != "skipped"}
@@ -113,8 +130,12 @@ class _Dbt:
 
     def _spawn(self, command: Any, *, silently: bool = False) -> tuple[int, deque[str]]:
         job, lines = self._job, deque[str](maxlen=None if silently else 40)
-        arguments = [str(job.dbt_executable), *job.global_flags, *command, *self._shared]
+        arguments = [str(job.dbt_executable), *(() if silently else job.global_flags), *command, *self._shared]
         env = os.environ | {"DBT_WRITE_JSON": "true", "DBT_TARGET_PATH": str(self.target), "PYTHONUNBUFFERED": "1"}
+        if env.get("DBT_LOG_LEVEL_FILE") == "none":
+            env["DBT_LOG_LEVEL_FILE"] = "error"  # Fusion has no such level
+        if silently:
+            env.pop("DBT_LOG_FORMAT", None)
         options: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "errors": "replace"}
         try:
             child = subprocess.Popen(arguments, env=env, encoding="utf-8", preexec_fn=_hear_interrupts, **options)
@@ -127,7 +148,7 @@ class _Dbt:
                 if not silently:
                     print(lines[-1])
         except KeyboardInterrupt:
-            child.send_signal(signal.SIGINT)  # on which dbt cancels its queries and writes its results
+            child.send_signal(signal.SIGINT)  # on which dbt cancels its queries
             print(child.communicate()[0])
             raise
         return child.wait(), lines
@@ -136,10 +157,6 @@ class _Dbt:
 def _hear_interrupts() -> None:
     """A process that was started in the background ignores them, and so would its child."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-
-def _is_fragile(config: dict[str, Any], adapter_type: str) -> bool:
-    return model_appends(config, adapter_type) or config.get("incremental_strategy") == "microbatch"
 
 
 def _error(lines: Iterable[str]) -> str:

@@ -8,8 +8,9 @@ from typing import Any
 
 import yaml
 
+from cosmos_k8s.local.home import cache_dir
 from cosmos_k8s.sandbox.engine import Engine
-from cosmos_k8s.sandbox.system import SandboxError, cache_dir, run
+from cosmos_k8s.sandbox.system import SandboxError, run
 
 POSTGRES_PORT = 5432
 # kubeadm's requests would book a third of a two-core machine, and leave model pods waiting for room.

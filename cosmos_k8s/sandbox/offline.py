@@ -12,9 +12,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from cosmos_k8s.local.home import cache_dir
 from cosmos_k8s.sandbox.builder import Builder
 from cosmos_k8s.sandbox.engine import Engine, find_host_engine
-from cosmos_k8s.sandbox.system import SandboxError, Say, cache_dir, locked, run, shipped, succeeds
+from cosmos_k8s.sandbox.system import SandboxError, Say, locked, run, shipped, succeeds
 
 SCRIPT = Path(__file__).with_name("offline-engine.sh")
 HOST_PROGRAMS = ("debootstrap", "iptables", "ip", "pgrep", "buildah")

@@ -1,16 +1,15 @@
 """What the sandbox needs of the machine: its files, programs, locks and patience."""
 
-import fcntl
 import os
 import subprocess
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TypeVar
 
 from cosmos_k8s.errors import CosmosK8sError
-from cosmos_k8s.local.home import cache_dir as cache_dir
+from cosmos_k8s.local.home import cache_dir, holding
 
 T = TypeVar("T")
 Say = Callable[[str], None]
@@ -26,12 +25,14 @@ def shipped(name: str) -> Path:
     return (package / "data" if (package / "data").is_dir() else package.parent) / name
 
 
-@contextmanager
-def locked(name: str, *, wait: bool = True) -> Iterator[None]:
+def locked(name: str, *, wait: bool = True) -> AbstractContextManager[int]:
     """Hold a lock that dies with this process. Without `wait`, raise BlockingIOError if another has it."""
-    with (cache_dir("locks") / name).open("w") as file:
-        fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-        yield
+
+    def waiting() -> None:
+        if not wait:
+            raise BlockingIOError(name)
+
+    return holding(cache_dir("locks") / name, waiting)
 
 
 def run(*command: str | Path, env: Mapping[str, str] | None = None, stdin: Path = Path(os.devnull)) -> str:

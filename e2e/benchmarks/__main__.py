@@ -8,8 +8,9 @@ from pathlib import Path
 from statistics import median
 
 from cosmos_k8s.sandbox.offline import find_engine
+from e2e.benchmarks.chart import draw
 from e2e.benchmarks.contenders import DAGS, RATIOS
-from e2e.benchmarks.loading import time_load
+from e2e.benchmarks.loading import tenfold, time_load, time_plan
 from e2e.benchmarks.runs import add_dag, airflow_for, time_run
 from e2e.benchmarks.workloads import LARGE, SMALL, WIDE
 from e2e.harness.sandbox import bring_up
@@ -17,7 +18,20 @@ from e2e.harness.sandbox import bring_up
 OUTPUT = Path(__file__).parents[2] / "build/bench.json"
 
 
+def scaling(images, wanted, rounds):
+    """This package alone, at 2,000 models and at ten times that."""
+    if names := list(filter(wanted, ("plan", "plan_10x", "dag_build_10x", "task_start_10x"))):
+        small, wide = (images(workload.files()).manifest for workload in (SMALL, WIDE))
+        huge = tenfold(wide, WIDE.models)
+        for name in names * rounds:
+            if name.startswith("plan"):
+                yield name, time_plan(wide if name == "plan" else huge)
+            else:
+                yield name, time_load("ours", small, huge, for_task=name.startswith("task"))
+
+
 def measurements(postgres, images, wanted, rounds):
+    yield from scaling(images, wanted, rounds)
     for side, prefix in (("ours", ""), ("cosmos", "cosmos_")):
         for name in filter(wanted, (f"{prefix}dag_build", f"{prefix}task_start")):
             manifests = [images(workload.files()).manifest for workload in (SMALL, WIDE)]
@@ -58,6 +72,7 @@ def write(runs):
         if theirs in medians and ours in medians
     }
     OUTPUT.write_text(json.dumps({"ratios": ratios, "medians": medians, "runs": runs}, indent=2))
+    OUTPUT.with_suffix(".svg").write_text(draw(medians))
 
 
 main()

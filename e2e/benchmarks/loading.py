@@ -1,9 +1,12 @@
 """Times the loading of a DAG file, each time in a new process that has already imported what the file needs."""
 
 import json
+import re
 import sys
+import time
 
-from cosmos_k8s.sandbox.system import cache_dir, run
+from cosmos_k8s.local.home import cache_dir
+from cosmos_k8s.sandbox.system import run
 from e2e.benchmarks.contenders import DAGS
 from e2e.benchmarks.runs import COSMOS_PYTHON
 
@@ -34,3 +37,22 @@ def time_load(side, small, wide, *, for_task):
     return json.loads(
         run(python, "-c", PROBE, *files, "m1000_model_build" if for_task else "", env=env).splitlines()[-1]
     )
+
+
+def time_plan(manifest):
+    """The whole command, with Python's start."""
+    began = time.perf_counter()
+    run(sys.executable, "-m", "cosmos_k8s.cli", "plan", "--json", "--manifest", manifest)
+    return {"wall_s": round(time.perf_counter() - began, 3)}
+
+
+def tenfold(manifest, models):
+    """Ten copies of a manifest's nodes under new names, which spares dbt a long parse."""
+    whole, file = json.loads(manifest.read_bytes()), cache_dir("bench") / "tenfold.json"
+    for key in ("nodes", "parent_map", "child_map"):
+        text = json.dumps(whole[key])
+        for shift in range(models, 10 * models, models):
+            renamed = re.sub(r"(?<![a-z0-9])m(\d+)", lambda found, shift=shift: f"m{int(found[1]) + shift}", text)
+            whole[key] |= json.loads(renamed)
+    file.write_text(json.dumps(whole))
+    return file

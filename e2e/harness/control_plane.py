@@ -6,6 +6,11 @@ from contextlib import contextmanager
 from cosmos_k8s.sandbox.system import SandboxError, wait_for
 
 
+def signal_container(cluster, status, name):
+    task = status["containerID"].rpartition("/")[2]
+    cluster.on_node("ctr", "--namespace=k8s.io", "tasks", "kill", f"--signal={name}", task)
+
+
 class ApiServer:
     def __init__(self, cluster):
         self._cluster = cluster
@@ -16,22 +21,18 @@ class ApiServer:
         )["items"]
         return pod["status"]["containerStatuses"][0]
 
-    def _signal(self, container, name):
-        task = container["containerID"].rpartition("/")[2]
-        self._cluster.on_node("ctr", "--namespace=k8s.io", "tasks", "kill", f"--signal={name}", task)
-
     @contextmanager
     def paused(self):
         container = self._container()
-        self._signal(container, "SIGSTOP")
+        signal_container(self._cluster, container, "SIGSTOP")
         try:
             yield
         finally:
-            self._signal(container, "SIGCONT")
+            signal_container(self._cluster, container, "SIGCONT")
 
     def restart(self):
         old = self._container()
-        self._signal(old, "SIGKILL")
+        signal_container(self._cluster, old, "SIGKILL")
 
         def is_back():
             try:

@@ -8,6 +8,7 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 
 from cosmos_k8s.sandbox.system import run, wait_for
+from e2e.harness.control_plane import signal_container
 
 
 class Kube:
@@ -83,8 +84,7 @@ class Kube:
             self("create", "--raw", f"{self._pods}/{name}/eviction", "--filename", file.name)
 
     def kill_container(self, status):
-        task = status["containerID"].rpartition("/")[2]
-        self.on_node("ctr", "--namespace=k8s.io", "tasks", "kill", "--signal=SIGKILL", task)
+        signal_container(self.cluster, status, "SIGKILL")
 
     def accepts(self, token):
         review = {"apiVersion": "authentication.k8s.io/v1", "kind": "TokenReview", "spec": {"token": token}}

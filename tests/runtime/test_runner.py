@@ -1,4 +1,7 @@
 import json
+from dataclasses import replace
+
+import pytest
 
 from cosmos_k8s.results.failure import Kind
 from cosmos_k8s.results.summary import compact
@@ -129,3 +132,14 @@ def test_a_pod_that_starts_too_late_does_not_run_dbt(project):
     job = Job("nodes", nodes=[A])
     assert verdict(job, project.run(job, start_within=-1)).kind is Kind.STOPPED
     assert not project.database.exists()
+
+
+@pytest.mark.parametrize(
+    ("job", "refusal"),
+    [(Job("command", done=[A]), "could add its rows twice"), (Job("nodes", nodes=[A], done=[A]), "on-run-end")],
+)
+def test_as_a_subprocess_a_retry_neither_appends_again_nor_passes_over_a_hook(project, dbt_bin, job, refusal):
+    project.write({"models/a.sql": "{{ config(materialized='incremental') }} select 1 as x", "dbt_project.yml": HOOKS})
+    job = replace(job, dbt_executable=str(dbt_bin))
+    failure = verdict(job, project.run(job))
+    assert (refusal in failure.message, failure.retry, project.database.exists()) == (True, False, False)
