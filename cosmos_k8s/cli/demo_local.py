@@ -35,7 +35,7 @@ def local_run(
         (home / "dags").mkdir()
         (home / f"dags/{DAG_ID}.py").write_text(source, encoding="utf-8")
         say("Running the DAG with `airflow dags test`")
-        started = ServerlessRun(home, DAG_ID, {CONN_ID: warehouse.connection}).start()
+        started = ServerlessRun(home, DAG_ID, {CONN_ID: warehouse.connection})
         try:
             yield started
         finally:

@@ -92,7 +92,9 @@ class Settings:
         changes = {name: value for name, value in changes.items() if name != "profile_mapping" and value is not None}
         if not changes:
             return self._profile
-        check_names(changes, _PROFILE_KEYS, where)
+        for name in changes.keys() - _PROFILE_KEYS:
+            hint = suggest(str(name), _PROFILE_KEYS) or " A key of dbt's target goes under profile_args."
+            raise ConfigError(f"{where}: {name!r} is not a setting.{hint}")
         self._check_allowed(changes, where)
         if "conn_id" in changes:
             changes |= {"profiles_yml_filepath": None, "secret_name": None}

@@ -172,6 +172,7 @@ def test_prepare_and_finish_get_the_setup_layer_and_no_outlets():
         ("operator_kwargs: {tolerations: {key: gpu}}", "tolerations must be a list"),
         ("operator_kwargs: {retries: yes}", "retries must be a whole number"),
         ("operator_kwargs: {execution_timeout: soon}", "such as 30m"),
+        ("profile_config: {profile_mapping: {threads: 2}}", "threads.*goes under profile_args"),
         ("operator_kwargs: {volume_mounts: [{name: data}]}", r"volume_mounts\[0\] needs a value for mount"),
         ("profile_config: {con_id: big}", "Did you mean 'conn_id'"),
     ],
