@@ -30,7 +30,8 @@ def test_api_errors_cut_streams_and_a_revoked_token_change_nothing(
         proxy.spoil("POST .*/pods[? ]", status=429),
         proxy.spoil("POST .*/pods[? ]", cut_after=0),  # the pod is made, and the answer lost
         proxy.spoil(r"GET .*/pods\?.*labelSelector", status=503),
-        proxy.spoil("GET .*watch=", status=500, times=1),
+        # A warm pod may be running by the time that its making is confirmed, and is then not watched.
+        proxy.spoil("GET .*watch=", status=500, times=0 if airflow.warm else 1),
         proxy.spoil("DELETE", status=502),
         proxy.spoil("/exec.*command=run", cut_after=2500, times=4)
         if airflow.warm and not deferrable
