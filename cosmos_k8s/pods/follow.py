@@ -96,6 +96,9 @@ class Follower:
         self._collect()
         self._finish_logs()
         if self.report and self.report.undisturbed:
+            waits_for_reader = self.report.survey or self.report.exported
+            if names.KEEP in self.pod["metadata"]["annotations"] and not waits_for_reader:
+                self._pump(lambda: self.ended, _LAG_SECONDS)  # finish would take it for one that a dead worker left
             return None
 
         self._pump(lambda: self.ended, _LAG_SECONDS)
