@@ -9,13 +9,15 @@ VENV := .venv/.installed
 DBT := build/dbt/.installed
 EXTRAS := build/extras/.installed build/tools/.installed
 
-.PHONY: demo test lint unit e2e e2e-helm oldest faults bench down
+.PHONY: demo test lint unit e2e e2e-helm e2e-all oldest faults bench down
 .NOTPARALLEL:
 
 demo: $(VENV)
 	.venv/bin/cosmos-k8s demo --yes $(ARGS)
 
-test: lint unit e2e e2e-helm
+# Lint and the unit tests use one core, and the cluster's set-up the other.
+test: $(VENV) $(DBT)
+	$(MAKE) lint unit & others=$$!; $(MAKE) e2e e2e-helm; cluster=$$?; wait $$others && exit $$cluster
 
 lint: $(VENV)
 	.venv/bin/ruff check
@@ -28,6 +30,9 @@ unit: $(VENV) $(DBT)
 
 e2e: $(VENV) $(DBT) $(EXTRAS) build/cosmos/.installed
 	.venv/bin/pytest e2e --ignore=e2e/helm --ignore=e2e/versions --yes --durations=10 -m "not slow" $(ARGS)
+
+e2e-all:
+	$(MAKE) e2e ARGS="-m '' $(ARGS)"
 
 e2e-helm: $(VENV) $(DBT)
 	.venv/bin/pytest e2e/helm --yes --durations=5 $(ARGS)
@@ -59,9 +64,9 @@ build/tools/.installed:
 		(apt-get update -qq && apt-get install -y -qq --no-install-recommends chromium >/dev/null)
 	touch $@
 
-faults: $(VENV) $(DBT) $(EXTRAS)
+faults: $(VENV) $(DBT)
 	.venv/bin/pytest tests/results $(ARGS)
-	.venv/bin/pytest e2e/faults e2e/artifacts e2e/test_modes.py --yes --capture=tee-sys $(ARGS)
+	.venv/bin/pytest e2e/faults --yes --capture=tee-sys $(ARGS)
 
 bench: $(VENV) $(DBT) build/cosmos/.installed
 	.venv/bin/python -m compileall -q cosmos_k8s

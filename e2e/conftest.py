@@ -9,6 +9,7 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
+from cosmos_k8s.local.environments import build_environment, usual_requirements
 from cosmos_k8s.sandbox.deployment import Deployment
 from cosmos_k8s.sandbox.offline import find_engine
 from cosmos_k8s.sandbox.server import COMPONENTS
@@ -53,6 +54,7 @@ def engine(pytestconfig):
 
 @pytest.fixture(scope="session")
 def _sandbox(engine):
+    build_environment(usual_requirements("postgres"), None)  # for VIRTUALENV, while there is a route out
     return bring_up(engine)
 
 

@@ -62,6 +62,7 @@ def assert_hidden(secrets, airflow, kube, run):
         assert [place for place, text in places.items() if any(form in text for form in forms)] == []
 
 
+@pytest.mark.slow
 def test_a_password_rotated_between_tasks_is_used_and_never_shown(airflow, images, new_warehouse, kube, tmp_path):
     warehouse = new_warehouse(AWKWARD)
     image = images(PROJECT, {"models/second.sql": "select * from {{ ref('first') }}"})
@@ -125,6 +126,7 @@ def strict_postgres(airflow, kube, cluster, certificates):
     return kube("get", "pod/strict", "--output=jsonpath={.status.podIP}")
 
 
+@pytest.mark.slow
 def test_a_client_certificate_logs_in(airflow, images, kube, certificates, strict_postgres):
     extra = {  # one in each form that users have them in
         "sslkey": str(certificates / "robot.key"),
@@ -168,6 +170,7 @@ def no_secret_rights(kube):
     kube("patch", "role/airflow", "--patch", json.dumps({"rules": rules}))
 
 
+@pytest.mark.slow
 def test_an_existing_secret_needs_no_right_to_secrets(airflow, images, new_warehouse, kube, no_secret_rights):
     warehouse = new_warehouse(AWKWARD)
     files = {
@@ -212,6 +215,7 @@ select sum(square) as total from {{ ref("squares") }}
 """
 
 
+@pytest.mark.slow
 def test_a_duckdb_python_model_is_kept_on_a_volume_for_the_next_pod(airflow, images, warehouse, kube, volume):
     models = {"models/squares.py": SQUARES, "models/total.sql": TOTAL}
     image = images(models, target={"type": "duckdb", "path": ":memory:"})

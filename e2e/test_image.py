@@ -56,6 +56,7 @@ def git_host(cluster, tmp_path):
         server.shutdown()
 
 
+@pytest.mark.slow
 def test_private_and_outside_packages_are_installed_and_no_credential_is_left(
     images, cluster, git_host, airflow, warehouse, tmp_path
 ):

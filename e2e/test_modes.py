@@ -37,8 +37,7 @@ def add_dag(airflow, cluster, new_warehouse):
         warehouse = new_warehouse()
         if not execution["execution_mode"].startswith("kubernetes"):
             warehouse.set_connection(host="127.0.0.1", port=warehouse.postgres.port)
-        # There is no route out, and uv has these packages from building build/dbt.
-        env = cluster.engine.env | {"UV_OFFLINE": "1"}
+        env = cluster.engine.env
         names = {"ENV": env, "FOLDER": str(image.project), "EXECUTION": execution, "ARGS": operator_args}
         return airflow.dbt_dag(image, warehouse, SETTINGS, BEFORE, **names), warehouse
 
@@ -65,14 +64,14 @@ def results(run):
     return {each["unique_id"]: (each["status"], each["rows_affected"], each["failures"]) for each in found}
 
 
-def test_one_project_gives_the_same_in_all_five_modes_and_as_a_subprocess(add_dag, images, in_docker, tmp_path):
+def test_one_project_gives_the_same_in_all_five_modes_and_as_a_subprocess(add_dag, images, in_docker):
     image = images(FILES)
     ways = [
         {"execution_mode": "kubernetes"},
         {"execution_mode": "kubernetes", "invocation_mode": "subprocess"},
         {"execution_mode": "kubernetes_warm"},
         LOCAL,
-        {"execution_mode": "virtualenv", "virtualenv_dir": str(tmp_path)},
+        {"execution_mode": "virtualenv"},
         in_docker(image),
     ]
     started = [(dag.trigger(), warehouse) for dag, warehouse in (add_dag(image, way) for way in ways)]

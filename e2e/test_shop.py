@@ -6,6 +6,8 @@ import shutil
 import time
 from urllib.parse import quote
 
+import pytest
+
 from cosmos_k8s.sandbox.system import shipped
 from e2e.harness.dbt import LEFTOVERS
 
@@ -140,6 +142,7 @@ def test_old_results_in_the_image_are_not_read_when_dbt_dies(airflow, images, wa
     kube.assert_clean()
 
 
+@pytest.mark.slow
 def test_dbt_exiting_without_results_fails_promptly_with_dbts_own_error(airflow, images, new_warehouse, kube):
     project = {"models/orders.sql": "select 1 as x"}
     wrong_password, closed_port, healthy = new_warehouse(), new_warehouse(), new_warehouse()
@@ -158,6 +161,7 @@ def test_dbt_exiting_without_results_fails_promptly_with_dbts_own_error(airflow,
     kube.assert_clean()
 
 
+@pytest.mark.slow
 def test_parallel_models_share_a_new_schema_as_any_user_on_a_read_only_root(airflow, images, warehouse, kube):
     models = {f"models/m{n}.sql": f"{{{{ config(schema='new') }}}} select {n} as x" for n in range(8)}
     # The image has no entry for this user, and none of its files belong to that user or group.

@@ -62,6 +62,7 @@ def test_a_test_that_loses_its_connection_is_run_again_without_its_model(airflow
     kube.assert_clean()
 
 
+@pytest.mark.slow
 def test_a_deadlock_between_two_models_is_retried(airflow, images, warehouse, gate):
     def locking(first, second):
         hooks = [f"lock public.{first}", HELD, f"lock public.{second}"]
@@ -95,6 +96,7 @@ def test_a_database_that_is_unreachable_at_first_is_waited_for(airflow, images, 
     assert rows(warehouse, "orders") == 1
 
 
+@pytest.mark.slow
 def test_a_run_pulls_from_a_private_registry_and_keeps_its_image_when_the_tag_moves(
     airflow, images, cluster, warehouse, kube, gate
 ):

@@ -74,6 +74,7 @@ def test_a_pod_that_gets_room_too_late_never_runs_dbt(airflow, images, cluster, 
     kube.assert_clean()
 
 
+@pytest.mark.slow
 def test_a_model_that_outgrows_its_memory_gets_more_up_to_a_cap(airflow, images, warehouse, kube, deferrable):
     models = project(
         grows=limited(ballast(150) + ONE, "200Mi"), capped=limited(ballast(900) + ONE, "200Mi", max_memory="300Mi")

@@ -95,6 +95,7 @@ def test_a_worker_killed_between_the_pod_and_its_secret_leaves_nothing(airflow, 
     kube.assert_clean()
 
 
+@pytest.mark.slow
 def test_an_evicted_model_is_retried_even_if_it_appends(airflow, images, warehouse, kube, gate):
     run = make_dag(airflow, images(project(orders=HELD_APPEND)), warehouse).trigger()
     gate.wait_for("orders")

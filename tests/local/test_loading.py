@@ -63,9 +63,7 @@ def test_a_missing_dbt_is_named(load):
         load(dbt_executable_path="dbt-none")
 
 
-def test_tasks_that_ask_at_once_share_one_whole_environment(tmp_path, monkeypatch):
-    monkeypatch.setenv("UV_OFFLINE", "1")  # uv has it from building this one
-
+def test_tasks_that_ask_at_once_share_one_whole_environment(tmp_path):
     def build(_):
         return [path.stat().st_ino for path in build_environment(["pyyaml"], tmp_path).parents[1].glob("lib/*/*/yaml")]
 
