@@ -2,6 +2,8 @@
 
 from datetime import date
 
+import pytest
+
 ECHO = """{{ config(materialized='table') }}
 select '{{ var("who") }}' as who, '{{ env_var("TONE", "none") }}' as tone,
        {{ flags.FULL_REFRESH or false }} as full_refresh, current_query() as query,
