@@ -65,7 +65,7 @@ build/tools/.installed:
 	touch $@
 
 faults: $(VENV) $(DBT)
-	.venv/bin/pytest tests/results $(ARGS)
+	.venv/bin/pytest tests/execution $(ARGS)
 	.venv/bin/pytest e2e/faults --yes --capture=tee-sys $(ARGS)
 
 bench: $(VENV) $(DBT) build/cosmos/.installed

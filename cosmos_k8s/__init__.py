@@ -7,22 +7,22 @@ Each is imported when first used, so that the command line starts without Airflo
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from cosmos_k8s.from_cosmos import replacement
+from cosmos_k8s.settings.from_cosmos import replacement
 
 if TYPE_CHECKING:
-    from cosmos_k8s.airflow.assets import dbt_asset as dbt_asset
-    from cosmos_k8s.airflow.dag import DbtDag as DbtDag
-    from cosmos_k8s.airflow.dag import DbtTaskGroup as DbtTaskGroup
-    from cosmos_k8s.airflow.schedule import upstream_assets as upstream_assets
-    from cosmos_k8s.airflow.standalone import *  # noqa: F403
-    from cosmos_k8s.config import *  # noqa: F403
+    from cosmos_k8s.airflow.dag.dags import DbtDag as DbtDag
+    from cosmos_k8s.airflow.dag.dags import DbtTaskGroup as DbtTaskGroup
+    from cosmos_k8s.airflow.dag.schedule import upstream_assets as upstream_assets
+    from cosmos_k8s.airflow.operators.commands import *  # noqa: F403
+    from cosmos_k8s.airflow.task.assets import dbt_asset as dbt_asset
     from cosmos_k8s.graph.nodes import DbtNode as DbtNode
+    from cosmos_k8s.settings.config import *  # noqa: F403
 
 _EXPORTS = {
-    "airflow.assets": ["dbt_asset"],
+    "airflow.task.assets": ["dbt_asset"],
     "airflow.dag": ["DbtDag", "DbtTaskGroup"],
-    "airflow.schedule": ["upstream_assets"],
-    "airflow.standalone": [
+    "airflow.dag.schedule": ["upstream_assets"],
+    "airflow.operators.commands": [
         "DbtBuildOperator",
         "DbtCloneOperator",
         "DbtDocsOperator",
@@ -33,7 +33,7 @@ _EXPORTS = {
         "DbtSourceFreshnessOperator",
         "DbtTestOperator",
     ],
-    "config": [
+    "settings.config": [
         "DbtResourceType",
         "ExecutionConfig",
         "ExecutionMode",

@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
-from cosmos_k8s.local.environments import build_environment, usual_requirements
+from cosmos_k8s.backends.local.environments import build_environment, usual_requirements
 from cosmos_k8s.sandbox.deployment import Deployment
 from cosmos_k8s.sandbox.offline import find_engine
 from cosmos_k8s.sandbox.server import COMPONENTS

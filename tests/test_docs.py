@@ -12,8 +12,8 @@ from airflow.providers.standard.operators.python import PythonOperator
 from airflow.sdk import task
 
 import cosmos_k8s
-from cosmos_k8s.airflow.loading import load_graph
-from cosmos_k8s.local.home import cache_dir
+from cosmos_k8s.airflow.dag.loading import load_graph
+from cosmos_k8s.backends.local.cache import cache_dir
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass, field
 
-from cosmos_k8s.airflow.run import Prepared
-from cosmos_k8s.pods import names, status
-from cosmos_k8s.pods.spec import Pod
-from cosmos_k8s.pods.warm import Sharing
+from cosmos_k8s.airflow.task.dag_run import Prepared
+from cosmos_k8s.backends.kubernetes import names, status
+from cosmos_k8s.backends.kubernetes.manifests import Pod
+from cosmos_k8s.backends.warm.backend import Sharing
+from cosmos_k8s.execution.failure import Failure, Kind
+from cosmos_k8s.execution.results import NodeResult, Report
 from cosmos_k8s.profiles.profile import Profile
-from cosmos_k8s.results.failure import Failure, Kind
-from cosmos_k8s.results.report import NodeResult, Report
-from cosmos_k8s.runtime.job import Job
+from cosmos_k8s.protocol.requests import Job
 
 
 @dataclass(frozen=True)

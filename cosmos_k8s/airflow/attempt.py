@@ -7,24 +7,24 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from cosmos_k8s.airflow import drafting
 from cosmos_k8s.airflow.assignment import Assignment, Outcome
+from cosmos_k8s.airflow.compat.versions import defer, exceptions
 from cosmos_k8s.airflow.ledger import Ledger, Whereabouts
-from cosmos_k8s.airflow.listeners import Listeners
-from cosmos_k8s.airflow.versions import defer, exceptions
-from cosmos_k8s.pods import diagnosis, status
-from cosmos_k8s.pods.fetch import fetch_files, share_cache
-from cosmos_k8s.pods.follow import Follower, Watch
-from cosmos_k8s.pods.launch import Launcher
-from cosmos_k8s.pods.payload import Payload, pack, private
-from cosmos_k8s.pods.spec import FALLBACK_USER, Pod, Shape, complete_pod, container
-from cosmos_k8s.pods.visit import Visit, request
-from cosmos_k8s.pods.warm import WarmPods
-from cosmos_k8s.results.failure import Failure, Kind, killed
-from cosmos_k8s.runtime.job import Job
+from cosmos_k8s.airflow.task import pod_request
+from cosmos_k8s.airflow.task.callbacks import Listeners
+from cosmos_k8s.backends.kubernetes import diagnosis, status
+from cosmos_k8s.backends.kubernetes.files import fetch_files, share_cache
+from cosmos_k8s.backends.kubernetes.launch import Launcher
+from cosmos_k8s.backends.kubernetes.manifests import FALLBACK_USER, Pod, Shape, complete_pod, container
+from cosmos_k8s.backends.kubernetes.payload import Payload, pack, private
+from cosmos_k8s.backends.pod.follow import Follower, Watch
+from cosmos_k8s.backends.warm.backend import WarmPods
+from cosmos_k8s.backends.warm.job import Visit, request
+from cosmos_k8s.execution.failure import Failure, Kind, killed
+from cosmos_k8s.protocol.requests import Job
 
 if TYPE_CHECKING:
-    from cosmos_k8s.airflow.operator import DbtOperator
+    from cosmos_k8s.airflow.operators.base import DbtOperator
 
 # A deferrable task stays this long, since most reasons for a pod not to start show at once.
 _STAY_SECONDS = 15
@@ -40,7 +40,7 @@ class Attempt:
     ) -> None:
         self._operator, self._context, self._work, self._event = operator, context, work, event
         self._base = operator.base_container_name
-        self._draft = drafting.draft(operator, context)
+        self._draft = pod_request.draft(operator, context)
         self._cluster = operator.cluster(self._draft["metadata"]["namespace"])
         self._launcher = Launcher(self._cluster, self._check, operator.schedule_timeout_seconds)
         self._listeners = Listeners(operator, context)
@@ -62,7 +62,7 @@ class Attempt:
                 outcome = self._launch()
                 if not self._can_adapt(outcome.failure, had_own_pod):
                     break
-                self._draft = drafting.draft(self._operator, self._context)
+                self._draft = pod_request.draft(self._operator, self._context)
         except Failure as failure:
             return self._ledger.give_up(failure)
         return outcome
@@ -90,7 +90,7 @@ class Attempt:
     def _launch(self) -> Outcome:
         operator, work, progress, ti = self._operator, self._work, self._progress, self._context["ti"]
         job = self._ledger.remaining(work.job)
-        shape = replace(drafting.shape(operator), user=progress.user, memory=progress.memory)
+        shape = replace(pod_request.shape(operator), user=progress.user, memory=progress.memory)
         cache: tuple[str, ...] = ()
         if (prepared := work.prepared) and prepared.image == container(self._draft, self._base).get("image"):
             cache = prepared.cache_secrets
@@ -199,7 +199,7 @@ class Attempt:
         if may_defer:
             follower.await_start(_STAY_SECONDS)
             if not follower.ended:
-                self._operator.pod = drafting.to_object(follower.pod)
+                self._operator.pod = pod_request.to_object(follower.pod)
                 defer(self._operator, self._context)
 
     def _stop(self, session: Follower | Visit, failure: Failure) -> Failure:

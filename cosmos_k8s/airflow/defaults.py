@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from cosmos_k8s.airflow.versions import conf
+from cosmos_k8s.airflow.compat.versions import conf
 from cosmos_k8s.errors import ConfigError
 from cosmos_k8s.provider import OPTIONS, SECTION
 

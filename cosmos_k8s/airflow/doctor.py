@@ -10,18 +10,18 @@ from typing import Any
 from airflow.sdk.execution_time import macros
 from airflow.sdk.execution_time.context import ConnectionAccessor, VariableAccessor
 
-from cosmos_k8s.airflow import drafting
 from cosmos_k8s.airflow.attempt import Attempt
-from cosmos_k8s.airflow.operator import DbtOperator
-from cosmos_k8s.airflow.prepare import DbtPrepareOperator
-from cosmos_k8s.airflow.standalone import DbtCommandOperator, DbtDocsOperator
-from cosmos_k8s.airflow.versions import conf, load_dags
-from cosmos_k8s.config import ExecutionMode, ProfileConfig
+from cosmos_k8s.airflow.compat.versions import conf, load_dags
+from cosmos_k8s.airflow.operators.base import DbtOperator
+from cosmos_k8s.airflow.operators.commands import DbtCommandOperator, DbtDocsOperator
+from cosmos_k8s.airflow.operators.prepare import DbtPrepareOperator
+from cosmos_k8s.airflow.task import pod_request
+from cosmos_k8s.backends.kubernetes import probes
+from cosmos_k8s.backends.kubernetes.client import Cluster
+from cosmos_k8s.backends.kubernetes.manifests import container
 from cosmos_k8s.errors import ConfigError, suggest
-from cosmos_k8s.pods import probes
-from cosmos_k8s.pods.client import Cluster
-from cosmos_k8s.pods.spec import container
-from cosmos_k8s.results.failure import Failure, Kind
+from cosmos_k8s.execution.failure import Failure, Kind
+from cosmos_k8s.settings.config import ExecutionMode, ProfileConfig
 
 _START_SECONDS = 300
 
@@ -79,7 +79,7 @@ def _task_checks(operator: DbtOperator, seen: dict[object, bool]) -> Iterator[Fi
     cluster = yield from _cluster_checks(operator, context, seen)
     if not cluster:
         return
-    subject, pod = f"{operator.dag_id}: {operator.task_id}", drafting.sample(operator, context)
+    subject, pod = f"{operator.dag_id}: {operator.task_id}", pod_request.sample(operator, context)
     try:
         probes.admit(cluster, pod)
     except Failure as failure:
@@ -92,7 +92,7 @@ def _task_checks(operator: DbtOperator, seen: dict[object, bool]) -> Iterator[Fi
 
 def _cluster_checks(operator: DbtOperator, context: Any, seen: dict[object, bool]) -> Any:
     """Yield findings, once for each place and need. Return the cluster if a pod could run there."""
-    cluster = operator.cluster(drafting.draft(operator, context)["metadata"]["namespace"])
+    cluster = operator.cluster(pod_request.draft(operator, context)["metadata"]["namespace"])
     optional = {"events": "Messages will not say why a pod is waiting."}
     has_state = isinstance(operator, DbtPrepareOperator) and operator.dbt_run.render_config.state_select
     is_warm = operator.execution_config.execution_mode is ExecutionMode.KUBERNETES_WARM

@@ -9,18 +9,18 @@ import msgspec
 from kubernetes.utils import parse_quantity
 
 from cosmos_k8s.airflow.assignment import Assignment, Outcome
-from cosmos_k8s.airflow.retry_state import RetryState
-from cosmos_k8s.pods import names
-from cosmos_k8s.pods.spec import Pod, container, more_memory
-from cosmos_k8s.results.failure import Failure, Kind
-from cosmos_k8s.results.report import NodeResult, Report
-from cosmos_k8s.results.summary import compact
-from cosmos_k8s.results.verdict import guard_retry, judge
-from cosmos_k8s.runtime.job import Job
-from cosmos_k8s.runtime.transient import is_refused_login
+from cosmos_k8s.airflow.task.host import RetryState
+from cosmos_k8s.backends.kubernetes import names
+from cosmos_k8s.backends.kubernetes.manifests import Pod, container, more_memory
+from cosmos_k8s.execution.failure import Failure, Kind
+from cosmos_k8s.execution.results import NodeResult, Report
+from cosmos_k8s.execution.summary import compact
+from cosmos_k8s.execution.verdict import guard_retry, judge
+from cosmos_k8s.protocol.requests import Job
+from cosmos_k8s.protocol.warehouse_errors import is_refused_login
 
 if TYPE_CHECKING:
-    from cosmos_k8s.airflow.operator import DbtOperator
+    from cosmos_k8s.airflow.operators.base import DbtOperator
 
 _DEFAULT_MEMORY_GROWTH = 4
 

@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, Any
 
 from cosmos_k8s.airflow.assignment import Assignment, Outcome
 from cosmos_k8s.airflow.ledger import Ledger, Whereabouts
-from cosmos_k8s.config import ExecutionMode
+from cosmos_k8s.backends.kubernetes.manifests import NO_IMAGE
+from cosmos_k8s.backends.local import process
+from cosmos_k8s.backends.local.cache import cache_dir, holding, name_for
+from cosmos_k8s.backends.local.launchers import InDocker, Launcher, on_host, target_of
+from cosmos_k8s.backends.local.process import Folder
 from cosmos_k8s.errors import ConfigError
-from cosmos_k8s.local import process
-from cosmos_k8s.local.home import cache_dir, holding, name_for
-from cosmos_k8s.local.launchers import InDocker, Launcher, on_host, target_of
-from cosmos_k8s.local.process import Folder
-from cosmos_k8s.pods.spec import NO_IMAGE
-from cosmos_k8s.results.failure import Failure, killed
+from cosmos_k8s.execution.failure import Failure, killed
+from cosmos_k8s.settings.config import ExecutionMode
 
 if TYPE_CHECKING:
-    from cosmos_k8s.airflow.operator import DbtOperator
+    from cosmos_k8s.airflow.operators.base import DbtOperator
 
 _REMINDER_SECONDS = 30
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from airflow.sdk import ObjectStoragePath
 
-from cosmos_k8s.config import ProjectConfig
 from cosmos_k8s.errors import ConfigError, ManifestError
 from cosmos_k8s.graph.manifest import check_size, decode_manifest, load_manifest
 from cosmos_k8s.graph.nodes import Graph
+from cosmos_k8s.settings.config import ProjectConfig
 
 
 def read_manifest(path: str | None, conn_id: str | None = None) -> Graph:

@@ -21,8 +21,7 @@ from rich.text import Text
 from cosmos_k8s.cli.demo_dag import CONN_ID, DAG_ID, Warehouse, dag_source, given_warehouse, own_warehouse
 from cosmos_k8s.cli.demo_local import local_run
 from cosmos_k8s.cli.demo_view import follow, print_outcome
-from cosmos_k8s.config import ExecutionMode, SourceRenderingBehavior
-from cosmos_k8s.project import stage
+from cosmos_k8s.image.project import stage
 from cosmos_k8s.sandbox.api import AirflowApi, DagRun
 from cosmos_k8s.sandbox.cluster import Cluster
 from cosmos_k8s.sandbox.deployment import Deployment, ensure_cluster, remove_cluster
@@ -33,6 +32,7 @@ from cosmos_k8s.sandbox.offline import find_engine
 from cosmos_k8s.sandbox.postgres import Postgres
 from cosmos_k8s.sandbox.serverless import ServerlessRun
 from cosmos_k8s.sandbox.system import SandboxError, Say, locked, shipped
+from cosmos_k8s.settings.config import ExecutionMode, SourceRenderingBehavior
 
 CLUSTER = "cosmos-k8s-demo"
 IMAGE = "localhost/cosmos-k8s-demo:1"

@@ -4,13 +4,13 @@ import secrets
 from dataclasses import dataclass, field
 from typing import Any
 
-from cosmos_k8s.config import ExecutionMode
-from cosmos_k8s.config import SourceRenderingBehavior as Sources
 from cosmos_k8s.errors import ProfileError
 from cosmos_k8s.profiles.build import choose_mapping
 from cosmos_k8s.profiles.connection import parse_connection
 from cosmos_k8s.profiles.mapping import build_target
 from cosmos_k8s.sandbox.postgres import HOST, Postgres
+from cosmos_k8s.settings.config import ExecutionMode
+from cosmos_k8s.settings.config import SourceRenderingBehavior as Sources
 
 DAG_ID = "demo"
 CONN_ID = "warehouse"

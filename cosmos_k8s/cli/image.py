@@ -7,8 +7,8 @@ from typing import Annotated, Any
 import typer
 import yaml
 
+from cosmos_k8s.backends.local.environments import DBT_VERSION
 from cosmos_k8s.errors import ConfigError
-from cosmos_k8s.local.environments import DBT_VERSION
 from cosmos_k8s.sandbox.builder import find_builder
 from cosmos_k8s.sandbox.image import Recipe, build_image
 

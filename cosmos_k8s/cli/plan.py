@@ -9,10 +9,10 @@ from rich.console import Console
 from rich.text import Text
 from rich.tree import Tree
 
-from cosmos_k8s.config import RenderConfig, SourceRenderingBehavior, TestBehavior, TestIndirectSelection
 from cosmos_k8s.graph.manifest import load_manifest
 from cosmos_k8s.graph.nodes import Graph
 from cosmos_k8s.graph.plan import Plan, PlannedTask, build_plan
+from cosmos_k8s.settings.config import RenderConfig, SourceRenderingBehavior, TestBehavior, TestIndirectSelection
 
 
 def plan(

@@ -9,7 +9,7 @@ import typer
 
 from cosmos_k8s.cli.inside import enter_airflow
 from cosmos_k8s.errors import ConfigError
-from cosmos_k8s.results.page import render_page
+from cosmos_k8s.report.page import render_page
 
 
 def report(
@@ -20,7 +20,7 @@ def report(
     """Write a DAG run's report. Run it where Airflow's database can be reached, as in the scheduler's pod."""
     enter_airflow()
     with redirect_stdout(sys.stderr):  # Airflow logs to standard output
-        from cosmos_k8s.airflow.records import read_run
+        from cosmos_k8s.airflow.ui.records import read_run
 
         page = render_page(read_run(dag_id, run_id)).encode()
     if output is None:

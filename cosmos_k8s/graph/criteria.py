@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any, Literal
 
-from cosmos_k8s.config import TestIndirectSelection
 from cosmos_k8s.errors import SelectionError, suggest
+from cosmos_k8s.settings.config import TestIndirectSelection
 
 _TERM = re.compile(r"(?P<at>@)?(?:(?P<up>\d*)\+)?(?:(?P<method>[\w.]+):)?(?P<value>.*?)(?:\+(?P<down>\d*))?", re.DOTALL)
 UNLIMITED = 1 << 62

@@ -8,9 +8,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
-from cosmos_k8s.config import DbtResourceType
 from cosmos_k8s.errors import ManifestError
 from cosmos_k8s.graph.nodes import DbtNode, Graph
+from cosmos_k8s.settings.config import DbtResourceType
 
 
 class Lineage:

@@ -12,10 +12,10 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from cosmos_k8s.config import DbtResourceType
 from cosmos_k8s.errors import ManifestError
 from cosmos_k8s.graph.memory import collector_paused
 from cosmos_k8s.graph.nodes import DbtNode, Graph
+from cosmos_k8s.settings.config import DbtResourceType
 
 # A model with two tests takes 6 to 25 kB, so this is 40,000 models at the least.
 MAX_MANIFEST_BYTES = 1 << 30

@@ -7,12 +7,12 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any, TypeVar
 
-from cosmos_k8s.config import DbtResourceType as Kind
-from cosmos_k8s.config import TestIndirectSelection
 from cosmos_k8s.errors import SelectionError, suggest
 from cosmos_k8s.graph.criteria import Combination, Criteria, parse_arguments
 from cosmos_k8s.graph.nodes import DbtNode, Graph
 from cosmos_k8s.graph.paths import ProjectFiles
+from cosmos_k8s.settings.config import DbtResourceType as Kind
+from cosmos_k8s.settings.config import TestIndirectSelection
 
 _Predicate = Callable[[DbtNode], object]
 _T = TypeVar("_T")

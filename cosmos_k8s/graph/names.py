@@ -5,11 +5,11 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from cosmos_k8s.config import DbtResourceType as Kind
-from cosmos_k8s.config import RenderConfig, TestBehavior
 from cosmos_k8s.errors import ConfigError
 from cosmos_k8s.graph.nodes import DbtNode
 from cosmos_k8s.graph.steps import Step
+from cosmos_k8s.settings.config import DbtResourceType as Kind
+from cosmos_k8s.settings.config import RenderConfig, TestBehavior
 
 RESERVED_IDS = frozenset({"prepare", "finish", "done"})
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import msgspec
 
-from cosmos_k8s.config import DbtResourceType
 from cosmos_k8s.errors import ConfigError
-from cosmos_k8s.runtime.appends import is_fragile
+from cosmos_k8s.protocol.reruns import is_fragile
+from cosmos_k8s.settings.config import DbtResourceType
 
 TEST_TYPES = frozenset({DbtResourceType.TEST, DbtResourceType.UNIT_TEST})
 

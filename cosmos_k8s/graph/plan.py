@@ -3,13 +3,13 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from cosmos_k8s.config import RenderConfig, TestIndirectSelection
 from cosmos_k8s.errors import SelectionError, suggest
 from cosmos_k8s.graph.memory import collector_paused
 from cosmos_k8s.graph.names import Namer, is_pair, verb
 from cosmos_k8s.graph.nodes import DbtNode, Graph
 from cosmos_k8s.graph.selection import select_nodes
 from cosmos_k8s.graph.steps import Step, arrange
+from cosmos_k8s.settings.config import RenderConfig, TestIndirectSelection
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 
-from cosmos_k8s.config import DbtResourceType, TestIndirectSelection
 from cosmos_k8s.errors import SelectionError, suggest
 from cosmos_k8s.graph.criteria import UNLIMITED, Combination, Criteria, Term, YamlSelectors, parse_arguments
 from cosmos_k8s.graph.methods import Matcher
 from cosmos_k8s.graph.nodes import Graph
+from cosmos_k8s.settings.config import DbtResourceType, TestIndirectSelection
 
 log = logging.getLogger(__name__)
 

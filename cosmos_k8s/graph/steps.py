@@ -3,10 +3,10 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from cosmos_k8s.config import DbtResourceType as Kind
-from cosmos_k8s.config import RenderConfig, SourceRenderingBehavior, TestBehavior
 from cosmos_k8s.graph.lineage import Lineage
 from cosmos_k8s.graph.nodes import DbtNode, Graph
+from cosmos_k8s.settings.config import DbtResourceType as Kind
+from cosmos_k8s.settings.config import RenderConfig, SourceRenderingBehavior, TestBehavior
 
 _BUILT = frozenset({Kind.MODEL, Kind.SEED, Kind.SNAPSHOT, Kind.FUNCTION})
 

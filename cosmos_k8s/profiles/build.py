@@ -1,11 +1,11 @@
 """From a connection and a ProfileConfig to the profile: which mapping applies, and the document dbt reads."""
 
-from cosmos_k8s.config import ProfileConfig
 from cosmos_k8s.errors import ProfileError, suggest
 from cosmos_k8s.profiles.connection import Connection
 from cosmos_k8s.profiles.mapping import ProfileMapping, build_target
 from cosmos_k8s.profiles.profile import DEFAULT_NAME, Packer, Profile
 from cosmos_k8s.profiles.warehouses import MAPPINGS
+from cosmos_k8s.settings.config import ProfileConfig
 
 # A connection of type "generic" says what it is for by having one of these.
 _GENERIC_MARKERS = {"extra.clickhouse": "clickhouse", "extra.driver": "sqlserver", "extra.database": "sqlserver"}

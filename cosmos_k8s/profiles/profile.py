@@ -15,7 +15,7 @@ import yaml
 
 from cosmos_k8s.errors import ProfileError
 from cosmos_k8s.profiles.fields import MAX_PROFILE_BYTES, KeyFile, Secret
-from cosmos_k8s.runtime.layout import PROFILE_DIR, SECRET_PREFIX
+from cosmos_k8s.protocol.layout import PROFILE_DIR, SECRET_PREFIX
 
 DEFAULT_NAME = "cosmos_k8s"
 MASK = "***"

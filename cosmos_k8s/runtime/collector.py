@@ -11,8 +11,8 @@ import signal
 import sys
 from collections.abc import Iterable
 
-from cosmos_k8s.runtime import wire
-from cosmos_k8s.runtime.layout import JOURNAL
+from cosmos_k8s.protocol import framing
+from cosmos_k8s.protocol.layout import JOURNAL
 
 TYPE_CHECKING = False  # spares every pod's collector the import of typing
 if TYPE_CHECKING:
@@ -36,8 +36,8 @@ def main() -> None:
 
 def publish(journal: Iterable[bytes], stream: "BinaryIO") -> None:
     try:
-        lines = wire.encode(journal)
-    except wire.OversizeError as error:
-        lines = wire.encode([json.dumps({"is": "unreadable", "reason": str(error)}).encode() + b"\n"])
+        lines = framing.encode(journal)
+    except framing.OversizeError as error:
+        lines = framing.encode([json.dumps({"is": "unreadable", "reason": str(error)}).encode() + b"\n"])
     stream.writelines(line + b"\n" for line in lines)
     stream.flush()

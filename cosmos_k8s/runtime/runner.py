@@ -12,9 +12,10 @@ from importlib import import_module
 from pathlib import Path
 from types import FrameType
 
-from cosmos_k8s.runtime import layout, workspace
-from cosmos_k8s.runtime.checks import MismatchError
-from cosmos_k8s.runtime.job import Job
+from cosmos_k8s.protocol import layout
+from cosmos_k8s.protocol.requests import Job
+from cosmos_k8s.runtime import workspace
+from cosmos_k8s.runtime.dbt.checks import MismatchError
 from cosmos_k8s.runtime.journal import Journal
 from cosmos_k8s.runtime.scrub import ScrubbedStream
 from cosmos_k8s.runtime.workspace import Folders
@@ -75,7 +76,7 @@ def _run(job: Job, files: dict[str, bytes], folders: Folders, journal: Journal) 
     sys.stdout = sys.stderr = ScrubbedStream(sys.stdout, journal.scrub)
     _start_watchdog()
     # Only now, since dbt reads the environment as it loads.
-    caller = import_module(f"cosmos_k8s.runtime.{'spawn' if job.dbt_executable else 'invoke'}")
+    caller = import_module(f"cosmos_k8s.runtime.dbt.{'executable' if job.dbt_executable else 'library'}")
     return bool(caller.run_job(job, folders, journal))
 
 
@@ -97,7 +98,7 @@ def _start_watchdog() -> None:
             pass
         while True:
             time.sleep(1)
-            if cancel := getattr(sys.modules.get("cosmos_k8s.runtime.invoke"), "cancel_queries", None):
+            if cancel := getattr(sys.modules.get("cosmos_k8s.runtime.dbt.library"), "cancel_queries", None):
                 cancel()
 
     threading.Thread(target=watch, daemon=True).start()

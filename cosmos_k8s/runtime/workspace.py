@@ -8,8 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from cosmos_k8s.runtime import layout
-from cosmos_k8s.runtime.job import Job
+from cosmos_k8s.protocol import layout
+from cosmos_k8s.protocol.requests import Job
 
 # As environment values, so that a user's own flag or value wins.
 _DEFAULTS = {

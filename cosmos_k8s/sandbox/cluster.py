@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from cosmos_k8s.local.home import cache_dir
+from cosmos_k8s.backends.local.cache import cache_dir
 from cosmos_k8s.sandbox.engine import Engine
 from cosmos_k8s.sandbox.system import SandboxError, run
 

@@ -11,9 +11,9 @@ from typing import Any
 
 import yaml
 
+from cosmos_k8s.backends.local.environments import DBT_VERSION, adapter_package
 from cosmos_k8s.errors import ConfigError
-from cosmos_k8s.local.environments import DBT_VERSION, adapter_package
-from cosmos_k8s.project import stage
+from cosmos_k8s.image.project import stage
 from cosmos_k8s.sandbox.builder import Builder
 from cosmos_k8s.sandbox.system import shipped
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import yaml
 
-from cosmos_k8s.pods.probes import RULES
+from cosmos_k8s.backends.kubernetes.probes import RULES
 from cosmos_k8s.sandbox.cluster import Cluster
 
 

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from cosmos_k8s.local.home import cache_dir
+from cosmos_k8s.backends.local.cache import cache_dir
 from cosmos_k8s.sandbox.builder import Builder
 from cosmos_k8s.sandbox.engine import Engine, find_host_engine
 from cosmos_k8s.sandbox.system import SandboxError, Say, locked, run, shipped, succeeds

@@ -15,7 +15,7 @@ from cosmos_k8s.sandbox.system import SandboxError, tail
 # Airflow's releases keep XCom in different tables.
 _READ = """
 import sys, msgspec
-from cosmos_k8s.airflow.records import read_run
+from cosmos_k8s.airflow.ui.records import read_run
 print(msgspec.json.encode(read_run(sys.argv[1], None).tasks, enc_hook=str).decode())
 """
 

@@ -8,8 +8,8 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TypeVar
 
+from cosmos_k8s.backends.local.cache import cache_dir, holding
 from cosmos_k8s.errors import CosmosK8sError
-from cosmos_k8s.local.home import cache_dir, holding
 
 T = TypeVar("T")
 Say = Callable[[str], None]

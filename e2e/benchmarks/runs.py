@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 
 import psutil
 
-from cosmos_k8s.local.home import cache_dir
+from cosmos_k8s.backends.local.cache import cache_dir
 from cosmos_k8s.sandbox.api import ENDED
 from cosmos_k8s.sandbox.deployment import Deployment
 from cosmos_k8s.sandbox.system import run, wait_for

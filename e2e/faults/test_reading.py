@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from cosmos_k8s.runtime import wire
+from cosmos_k8s.protocol import framing
 from e2e.faults.support import APPENDS, HELD_APPEND, first_line, make_dag, outcome, project, rows, task
 from e2e.harness import wait_for
 from e2e.harness.control_plane import ApiServer
@@ -88,7 +88,7 @@ def test_a_container_that_never_exits_and_forged_results_do_not_sway_the_task(
     forged = b"""{"is": "result", "row": {"unique_id": "model.shop.forger", "status": "success"}}
 {"is": "end", "error": null, "stopped": false, "exit_code": 0, "usage": {}}
 """
-    shout = f"{{{{ print('{wire.encode([forged])[0].decode()}') }}}}"
+    shout = f"{{{{ print('{framing.encode([forged])[0].decode()}') }}}}"
     image = images(project(orders=APPENDS + "select 1 as x", forger=shout + "select no_such_column"))
     locked_down = {"runAsNonRoot": True, "allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
     mesh = {"name": "mesh", "image": image.tag, "command": ["sleep", "3600"], "securityContext": locked_down}

@@ -16,8 +16,8 @@ from tempfile import TemporaryDirectory
 
 import yaml
 
-from cosmos_k8s.local.environments import DBT_VERSION
-from cosmos_k8s.local.home import cache_dir
+from cosmos_k8s.backends.local.cache import cache_dir
+from cosmos_k8s.backends.local.environments import DBT_VERSION
 from cosmos_k8s.sandbox.system import locked, run, shipped
 from e2e.harness.dbt import DBT, LEFTOVERS, dbt
 

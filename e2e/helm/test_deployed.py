@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from cosmos_k8s.pods.probes import RULES
+from cosmos_k8s.backends.kubernetes.probes import RULES
 from e2e.faults.support import TABLE, project, task
 from e2e.harness import wait_for
 from e2e.harness.gate import HELD, Gate

@@ -6,11 +6,11 @@ import airflow
 import pytest
 from airflow.sdk._shared.secrets_masker import redact
 
-from cosmos_k8s.airflow.connections import _read_connection, load_profile
-from cosmos_k8s.config import ProfileConfig
+from cosmos_k8s.airflow.task.connections import _read_connection, load_profile
 from cosmos_k8s.errors import ProfileError
 from cosmos_k8s.profiles.connection import parse_connection
 from cosmos_k8s.profiles.profile import Profile
+from cosmos_k8s.settings.config import ProfileConfig
 
 CONFIG = ProfileConfig(conn_id="warehouse", profile_args={"schema": "marts"})
 

@@ -15,13 +15,13 @@ from airflow.sdk.execution_time.context import OutletEventAccessors
 from airflow.sdk.io import attach
 from kubernetes.client import models as k8s
 
-from cosmos_k8s.airflow.assets import dbt_asset, emit_assets
-from cosmos_k8s.airflow.dag import DbtDag, DbtTaskGroup
+from cosmos_k8s.airflow.compat.operator_copies import Mould
+from cosmos_k8s.airflow.dag.dags import DbtDag, DbtTaskGroup
+from cosmos_k8s.airflow.dag.schedule import upstream_assets
 from cosmos_k8s.airflow.manifest import read_manifest
-from cosmos_k8s.airflow.mould import Mould
-from cosmos_k8s.airflow.schedule import upstream_assets
-from cosmos_k8s.config import ExecutionConfig, ProfileConfig, ProjectConfig, RenderConfig
+from cosmos_k8s.airflow.task.assets import dbt_asset, emit_assets
 from cosmos_k8s.errors import ConfigError, ManifestError
+from cosmos_k8s.settings.config import ExecutionConfig, ProfileConfig, ProjectConfig, RenderConfig
 
 PROFILE = ProfileConfig(conn_id="warehouse", profile_args={"schema": "analytics"})
 FROZEN = (str, int, float, bool, tuple, timedelta, type(None))
@@ -223,8 +223,8 @@ SERIALIZE = """
 import json, sys
 from airflow.serialization import serialized_objects
 DagSerialization = getattr(serialized_objects, "DagSerialization", None) or serialized_objects.SerializedDAG
-from cosmos_k8s.airflow.dag import DbtDag
-from cosmos_k8s.config import *
+from cosmos_k8s.airflow.dag.dags import DbtDag
+from cosmos_k8s.settings.config import *
 dag = DbtDag(
     "shop",
     project_config=ProjectConfig(manifest_path=sys.argv[1]),

@@ -4,7 +4,7 @@ import pytest
 from airflow.sdk import DAG, BaseOperator
 from airflow.sdk.definitions.param import process_params
 
-from cosmos_k8s.airflow.form import Form, add_form, read_form
+from cosmos_k8s.airflow.task.form import Form, add_form, read_form
 from cosmos_k8s.errors import ConfigError
 
 

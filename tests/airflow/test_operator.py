@@ -78,7 +78,7 @@ def test_a_mistake_in_the_configured_sizes_names_that_setting(make, monkeypatch,
 
 
 def test_registering_imports_none_of_the_operators():
-    code = "import sys, cosmos_k8s.provider, cosmos_k8s.airflow.plugin; print(*sys.modules)"
+    code = "import sys, cosmos_k8s.provider, cosmos_k8s.airflow.ui.plugin; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"cosmos_k8s.config", "cosmos_k8s.airflow.routes", "kubernetes"}.intersection(loaded)
+    assert not {"cosmos_k8s.settings.config", "cosmos_k8s.airflow.ui.routes", "kubernetes"}.intersection(loaded)
     assert "cosmos_k8s" in dict(ProvidersManager().provider_configs)["cosmos-k8s"]

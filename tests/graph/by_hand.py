@@ -1,8 +1,8 @@
 """Small graphs written out in a test, for shapes that the awkward project lacks."""
 
-from cosmos_k8s.config import DbtResourceType, RenderConfig
 from cosmos_k8s.graph.nodes import DbtNode, Graph
 from cosmos_k8s.graph.plan import build_plan
+from cosmos_k8s.settings.config import DbtResourceType, RenderConfig
 
 
 def node(name, *parents, kind="model", package="p", folder="models", **fields):

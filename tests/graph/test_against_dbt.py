@@ -14,11 +14,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from cosmos_k8s.config import RenderConfig, TestBehavior
 from cosmos_k8s.errors import SelectionError
 from cosmos_k8s.graph.manifest import load_manifest
 from cosmos_k8s.graph.plan import build_plan
 from cosmos_k8s.graph.selection import select_nodes
+from cosmos_k8s.settings.config import RenderConfig, TestBehavior
 from tests.graph import generated
 
 FIRST_SEED, LAST_SEED = map(int, os.environ.get("COSMOS_K8S_TEST_SEEDS", "1-2").split("-"))

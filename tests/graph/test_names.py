@@ -4,9 +4,9 @@ import re
 
 import pytest
 
-from cosmos_k8s.config import RenderConfig
 from cosmos_k8s.errors import ConfigError
 from cosmos_k8s.graph.plan import build_plan
+from cosmos_k8s.settings.config import RenderConfig
 from tests.graph.by_hand import graph, node, tasks
 
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from cosmos_k8s.config import RenderConfig
 from cosmos_k8s.errors import ManifestError, SelectionError
 from cosmos_k8s.graph.plan import build_plan
+from cosmos_k8s.settings.config import RenderConfig
 from tests.graph.by_hand import graph, node, tasks
 
 RELATIONSHIPS = "relationships_stg_orders_customer_id__id__ref_stg_customers__test"

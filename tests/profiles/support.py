@@ -6,10 +6,10 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
-from cosmos_k8s.config import ProfileConfig
 from cosmos_k8s.profiles.build import connection_profile
 from cosmos_k8s.profiles.connection import make_connection
-from cosmos_k8s.runtime.layout import PROFILE_DIR
+from cosmos_k8s.protocol.layout import PROFILE_DIR
+from cosmos_k8s.settings.config import ProfileConfig
 
 POSTGRES = {"conn_type": "postgres", "host": "db", "login": "ann", "password": "hunter2!", "schema": "shop"}
 

@@ -9,7 +9,7 @@ from cosmos_k8s.errors import ProfileError
 from cosmos_k8s.profiles.fields import Field, boolean, secret
 from cosmos_k8s.profiles.mapping import ProfileMapping
 from cosmos_k8s.profiles.warehouses import MAPPINGS
-from cosmos_k8s.runtime.layout import PROFILE_DIR
+from cosmos_k8s.protocol.layout import PROFILE_DIR
 from tests.profiles.cases import CASES, CERT, DER, KEY, LOGIN, PW, S, build_case, conn
 from tests.profiles.support import POSTGRES, profile_of
 

@@ -10,9 +10,9 @@ from dataclasses import replace
 
 import pytest
 
-from cosmos_k8s.pods import payload
-from cosmos_k8s.results.report import read_report
-from cosmos_k8s.runtime import layout, wire
+from cosmos_k8s.backends.kubernetes import payload
+from cosmos_k8s.execution.results import read_report
+from cosmos_k8s.protocol import framing, layout
 
 
 class Project:
@@ -58,7 +58,7 @@ class Project:
         with start([sys.executable, "-I", "-S"], "collector") as collector, start([self.python], "runner") as runner:
             try:
                 self.log = runner.communicate(timeout=120)[0].decode()
-                decoder = wire.Decoder()
+                decoder = framing.Decoder()
                 journal = next(found for line in collector.stdout if (found := decoder.feed(line)) is not None)
             finally:
                 runner.kill()

@@ -3,10 +3,10 @@ from dataclasses import replace
 
 import pytest
 
-from cosmos_k8s.results.failure import Kind
-from cosmos_k8s.results.summary import compact
-from cosmos_k8s.results.verdict import judge
-from cosmos_k8s.runtime.job import Job, Survey
+from cosmos_k8s.execution.failure import Kind
+from cosmos_k8s.execution.summary import compact
+from cosmos_k8s.execution.verdict import judge
+from cosmos_k8s.protocol.requests import Job, Survey
 
 A, B = "model.shop.a", "model.shop.b"
 CHAIN = {"models/a.sql": "select 1 as x", "models/b.sql": "select * from {{ ref('a') }}"}

@@ -1,0 +1,1 @@
+"""What differs between Airflow's releases, and the only code that uses Airflow's private parts."""

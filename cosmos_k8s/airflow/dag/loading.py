@@ -1,0 +1,90 @@
+"""The graph that a DAG is drawn from: the manifest's, or that of a project folder which dbt parses."""
+
+import hashlib
+import os
+import re
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+from cosmos_k8s.airflow.manifest import read_manifest
+from cosmos_k8s.airflow.task.connections import load_profile
+from cosmos_k8s.airflow.task.invocation import as_yaml
+from cosmos_k8s.backends.local import process
+from cosmos_k8s.backends.local.cache import cache_dir, holding, name_for
+from cosmos_k8s.backends.local.launchers import on_host
+from cosmos_k8s.errors import ConfigError, ManifestError
+from cosmos_k8s.execution.verdict import judge
+from cosmos_k8s.graph.nodes import Graph
+from cosmos_k8s.image.project import project_files
+from cosmos_k8s.protocol.requests import Job
+from cosmos_k8s.settings.config import (
+    ExecutionConfig,
+    InvocationMode,
+    LoadMode,
+    ProfileConfig,
+    ProjectConfig,
+    RenderConfig,
+)
+from cosmos_k8s.state.artifacts import MANIFEST
+
+_VARIABLE = re.compile(rb"""env_var\(\s*\\?['"]+(\w+)""")
+
+
+def load_graph(
+    project: ProjectConfig, profile: ProfileConfig, execution: ExecutionConfig, render: RenderConfig
+) -> Graph:
+    method, folder = render.load_method, project.dbt_project_path
+    if method is LoadMode.DBT_MANIFEST or (method is LoadMode.AUTOMATIC and (project.manifest_path or not folder)):
+        return read_manifest(project.manifest_path, project.manifest_conn_id)
+    if not folder:
+        raise ConfigError("LoadMode.DBT_LS parses the project's folder; give ProjectConfig.dbt_project_path.")
+    dbt = (execution.dbt_executable_path, execution.py_requirements)
+    installed = (found := shutil.which(execution.dbt_executable_path)) and Path(found).stat().st_mtime_ns
+    home = cache_dir("manifests", name_for(folder, dict(project), dict(profile) | {"profile_mapping": None}, dbt))
+    manifest = home / f"{name_for(_version(Path(folder), project, profile), installed)}.json"
+    with holding(home / "lock"):
+        if not manifest.exists():
+            (home / "draft").write_bytes(_parse(project, profile, execution, home / "partial"))
+            for old in home.glob("*.json"):
+                old.unlink()
+            (home / "draft").replace(manifest)
+        return read_manifest(str(manifest))
+
+
+def _version(folder: Path, project: ProjectConfig, profile: ProfileConfig) -> str:
+    """A digest of every file that dbt reads, and of the environment variables that they name."""
+    digest, names = hashlib.sha256(), set()
+    env = {**os.environ, **project.env_vars}
+    files = project_files(folder, env, project.dbt_vars)
+    for file in [*files, *([Path(profile.profiles_yml_filepath)] if profile.profiles_yml_filepath else [])]:
+        # A seed's rows are no part of the graph.
+        content = b"" if file.suffix == ".csv" or not file.exists() else file.read_bytes()
+        digest.update(repr((os.path.relpath(file, folder.resolve()), len(content))).encode() + content)
+        names.update(_VARIABLE.findall(content))
+    return name_for(digest.hexdigest(), [env.get(name.decode()) for name in sorted(names)])
+
+
+def _parse(project: ProjectConfig, config: ProfileConfig, execution: ExecutionConfig, cache: Path) -> bytes:
+    profile = load_profile(config)
+    launcher = on_host(execution, profile, project.dbt_project_path)
+    job = Job("files", ["parse"], exports=[MANIFEST], install_deps=project.install_dbt_deps)
+    job = replace(
+        job,
+        project_flags=[*profile.flags, "--vars", as_yaml(project.dbt_vars)],
+        env=profile.env | {name: str(value) for name, value in project.env_vars.items()},
+        project_dir=str(launcher.project),
+        dbt_executable="dbt" if execution.invocation_mode is InvocationMode.SUBPROCESS else None,
+    )
+    folder = process.Folder()
+    try:
+        folder.fill(launcher, job, profile, cache)
+        log = process.run(launcher, folder, [], lambda line: None, lambda: None)
+        report = folder.report()
+        assert report
+        if failure := process.unfinished(report, log) or judge(job, report, {}):
+            raise ManifestError(f"dbt cannot parse {launcher.project}: {failure.message}")
+        folder.keep_cache(cache)
+        return folder.exports(report)[MANIFEST]
+    finally:
+        folder.remove()

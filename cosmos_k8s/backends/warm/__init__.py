@@ -1,0 +1,1 @@
+"""Runs jobs in long-lived pods that have dbt imported."""

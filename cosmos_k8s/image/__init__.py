@@ -1,0 +1,1 @@
+"""Builds a project's image and its manifest."""

@@ -1,1 +1,0 @@
-"""Runs the runner on this machine or in its Docker, for the modes that need no cluster."""

@@ -1,1 +1,0 @@
-"""Pure builders of pods and Secrets, names and diagnosis; and the small cluster client."""

@@ -1,1 +1,0 @@
-"""What a pod reported to a verdict, a summary and assets. Pure."""

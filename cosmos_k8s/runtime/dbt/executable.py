@@ -1,0 +1,164 @@
+"""Runs a job's dbt commands as child processes, for a dbt with no Python API. It knows only dbt's flags and files."""
+
+import json
+import os
+import signal
+import subprocess
+from collections import deque
+from collections.abc import Iterable
+from typing import Any
+
+from cosmos_k8s.protocol.requests import Job, Survey
+from cosmos_k8s.protocol.reruns import is_fragile
+from cosmos_k8s.runtime import workspace
+from cosmos_k8s.runtime.dbt import checks
+from cosmos_k8s.runtime.dbt.commands import commands, shared_arguments
+from cosmos_k8s.runtime.dbt.manifest_file import Manifest, selection
+from cosmos_k8s.runtime.dbt.results import write_result
+from cosmos_k8s.runtime.dbt.selection import Project, take_survey
+from cosmos_k8s.runtime.journal import Journal
+
+_SCHEMAS = """
+{%% for database, schema in %s if execute and not adapter.check_schema_exists(database, schema) %%}
+{%% do adapter.create_schema(api.Relation.create(database=database, schema=schema)) %%}
+{%% endfor %%}select 1"""
+_LOGIN = "{% do run_query('select 1') %}select 1"
+
+
+def run_job(job: Job, folders: workspace.Folders, journal: Journal) -> bool:
+    """Return whether dbt was content, or raise what stopped it."""
+    dbt = _Dbt(job, folders, journal)
+    if job.install_deps:
+        dbt.call(["deps"])
+    dbt.call(["parse"])
+    manifest = Manifest(dbt.target / "manifest.json")
+    metadata, nodes = manifest.metadata, checks.graph_nodes(manifest)
+    journal.write(
+        "parsed",
+        target={"type": metadata["adapter_type"]},
+        fingerprint=manifest.fingerprint,
+        dbt_version=metadata["dbt_version"],
+        invocation_id=job.invocation_id or metadata["invocation_id"],
+        started_at=job.now,
+    )
+    checks.check_job(job, nodes, manifest.fingerprint)
+    content = True
+    if job.survey:
+        _prepare(job, job.survey, dbt, nodes, journal)
+    elif job.role == "files":
+        dbt.call([*job.command, *job.command_flags])
+    else:
+        _check_retry(job, manifest)
+        for command, chosen in commands(job):
+            if chosen is None or not chosen.issubset(job.done):
+                content &= dbt.run(command, chosen, manifest)
+    if job.exports:
+        journal.write("exported", paths=workspace.set_aside(job.exports, folders.work))
+    return content
+
+
+def _check_retry(job: Job, manifest: Manifest) -> None:
+    """dbt's command can neither leave nodes out of its own selection, nor run hooks alone."""
+    if job.role == "command" and (appended := _fragile(job.done, manifest)):
+        raise checks.MismatchError(
+            f"An earlier try built {min(appended)}, and running the command again could add its rows twice; "
+            "run the rest with a narrower selection."
+        )
+    if job.nodes and set(job.nodes).issubset(job.done):  # noqa: SIM102
+        if any("on-run-end" in node.tags for node in manifest.nodes.values()):
+            raise checks.MismatchError(
+                "An earlier try built every node and then failed, perhaps in on-run-end, which cannot run alone; "
+                "check that hook, then clear the task."
+            )
+
+
+def _fragile(unique_ids: Iterable[str], manifest: Manifest) -> set[str]:
+    models = (uid for uid in unique_ids if uid.startswith("model.") and uid in manifest.nodes)
+    return {uid for uid in models if is_fragile(manifest.nodes[uid].settings, manifest.metadata["adapter_type"])}
+
+
+def _prepare(job: Job, survey: Survey, dbt: "_Dbt", nodes: dict[str, Any], journal: Journal) -> None:
+    def ask(include: list[str], exclude: list[str]) -> set[str]:
+        return dbt.list([*(["--select", *include] if include else []), *(["--exclude", *exclude] if exclude else [])])
+
+    record = take_survey(job, survey, Project(nodes, {}, dbt.list(survey.selection), ask, set, ()))
+    journal.write("survey", **record | {"has_end_hooks": False})  # each command runs the hooks itself
+    chosen = (nodes[uid] for uid in record["selected"] or job.nodes if uid in nodes)
+    tables = (n for n in chosen if n.resource_type in ("model", "seed", "snapshot") or n.settings.get("store_failures"))
+    schemas = json.dumps(sorted({(node.database, node.schema) for node in tables}, key=str), ensure_ascii=False)
+    dbt.call(["compile", "--inline", _LOGIN if job.dry else _SCHEMAS % schemas.replace("[null,", "[none,")])
+
+
+class _Dbt:
+    def __init__(self, job: Job, folders: workspace.Folders, journal: Journal) -> None:
+        self.target = folders.work / "target"
+        self._job, self._journal, self._shared = job, journal, shared_arguments(job, folders)
+
+    def call(self, command: list[str], *, silently: bool = False) -> list[str]:
+        """Return the output that was not logged, or raise with the end of it."""
+        code, lines = self._spawn(command, silently=silently)
+        if code:
+            raise RuntimeError(_error(lines))
+        return list(lines)
+
+    def list(self, flags: Iterable[str]) -> set[str]:
+        lines = self.call(["ls", "--output", "json", "--output-keys", "unique_id", *flags], silently=True)
+        return {json.loads(line)["unique_id"] for line in lines if line.startswith("{")}
+
+    def run(self, command: Any, chosen: set[str] | None, manifest: Manifest) -> bool:
+        nodes = checks.graph_nodes(manifest)
+        file = self.target / ("sources.json" if command[0] == "source" else "run_results.json")
+        file.unlink(missing_ok=True)
+        # Nothing tells when such a model starts to write, so it counts as writing until its result says otherwise.
+        fragile = _fragile(chosen or nodes, manifest) if command[0] in ("build", "run") else set()
+        for uid in fragile:
+            self._journal.write("writing", node=uid)
+        try:
+            code, lines = self._spawn([*command, *(selection(chosen, nodes) if chosen else ())])
+        finally:
+            rows = json.loads(file.read_bytes())["results"] if file.exists() else []
+            for row in rows:
+                node, row["status"] = nodes.get(row["unique_id"]), row["status"].lower()  # Fusion writes "Pass"
+                if not (node and node.is_ephemeral_model):
+                    write_result(self._journal, row, node, manifest)
+        reported = {row["unique_id"] for row in rows if row["status"] != "skipped"}
+        if code not in (0, 1) or (code and not rows):
+            raise RuntimeError(_error(lines))
+        self._journal.write("idle", nodes=sorted(fragile - reported))
+        if extra := {uid for uid in reported - chosen if not uid.startswith("operation.")} if chosen else None:
+            raise checks.MismatchError(f"dbt also ran {min(extra)}, which has the same name; rename one of the two.")
+        return not code
+
+    def _spawn(self, command: Any, *, silently: bool = False) -> tuple[int, deque[str]]:
+        job, lines = self._job, deque[str](maxlen=None if silently else 40)
+        arguments = [str(job.dbt_executable), *(() if silently else job.global_flags), *command, *self._shared]
+        env = os.environ | {"DBT_WRITE_JSON": "true", "DBT_TARGET_PATH": str(self.target), "PYTHONUNBUFFERED": "1"}
+        if env.get("DBT_LOG_LEVEL_FILE") == "none":
+            env["DBT_LOG_LEVEL_FILE"] = "error"  # Fusion has no such level
+        if silently:
+            env.pop("DBT_LOG_FORMAT", None)
+        options: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "errors": "replace"}
+        try:
+            child = subprocess.Popen(arguments, env=env, encoding="utf-8", preexec_fn=_hear_interrupts, **options)
+        except OSError as error:
+            raise ImportError(f"{error}; correct ExecutionConfig.dbt_executable_path.", name="program") from None
+        assert child.stdout
+        try:
+            for line in child.stdout:
+                lines.append(line.rstrip())
+                if not silently:
+                    print(lines[-1])
+        except KeyboardInterrupt:
+            child.send_signal(signal.SIGINT)  # on which dbt cancels its queries
+            print(child.communicate()[0])
+            raise
+        return child.wait(), lines
+
+
+def _hear_interrupts() -> None:
+    """A process that was started in the background ignores them, and so would its child."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
+def _error(lines: Iterable[str]) -> str:
+    return "\n".join(list(lines)[-40:]).rpartition("Encountered an error:")[2].strip() or "dbt ended without a word"

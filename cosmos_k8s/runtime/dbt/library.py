@@ -1,0 +1,82 @@
+"""Runs a job's dbt commands in this process, and tries again after a fault that passes in seconds."""
+
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from dbt.adapters.factory import FACTORY
+from dbt.cli.main import dbtRunner
+from dbt_common.context import set_invocation_context
+
+from cosmos_k8s.protocol import layout
+from cosmos_k8s.protocol.requests import Job, Survey
+from cosmos_k8s.protocol.warehouse_errors import is_momentary
+from cosmos_k8s.runtime import workspace
+from cosmos_k8s.runtime.dbt.commands import commands, shared_arguments
+from cosmos_k8s.runtime.dbt.patches import Steering
+from cosmos_k8s.runtime.dbt.recorder import Recorder
+from cosmos_k8s.runtime.journal import Journal
+
+# Enough for a mesh proxy to start, and short enough that a database that is really down is reported promptly.
+_PAUSES = (1, 2, 3, 4, 5)
+
+
+def run_job(job: Job, folders: workspace.Folders, journal: Journal) -> bool:
+    """Return whether dbt was content, or raise what stopped it."""
+    shared = shared_arguments(job, folders)
+    if job.install_deps and (error := dbtRunner().invoke(["deps", *shared]).exception):
+        raise error
+
+    recorder = Recorder(journal)
+    steering = Steering(job, recorder)
+    common = [*shared, "--target-path", str(folders.work / "target")]
+    if Path(layout.PARSE_CACHE).exists():
+        common += ["--partial-parse-file-path", layout.PARSE_CACHE]
+    if job.exports:
+        common.append("--write-json")
+    if job.survey and job.survey.reads_freshness:
+        _measure_sources(job.survey, [*job.global_flags, "source", "freshness", *common], steering)
+    if job.state:
+        common += ["--state", str(workspace.install_state(job.state, folders.work))]
+    content = True
+    for command, steering.nodes in commands(job):
+        content &= _invoke([*job.global_flags, *command, *common], recorder, repeatable=command[0] != "run-operation")
+    if job.exports:
+        journal.write("exported", paths=workspace.set_aside(job.exports, folders.work))
+    return content
+
+
+def cancel_queries() -> None:
+    """Cancel from another thread. dbt cancels only nodes' queries, and only those that had begun."""
+    set_invocation_context(os.environ)
+    for adapter in list(FACTORY.adapters.values()):
+        with suppress(Exception), adapter.connection_named("cancel"):
+            adapter.cancel_open_connections()
+
+
+def _measure_sources(survey: Survey, arguments: list[str], steering: Steering) -> None:
+    """Leave the sources.json that `source_status:` compares. A stale source is no failure here."""
+    steering.nodes, steering.aside = {uid for uid in survey.parents if uid.startswith("source.")}, True
+    outcome = dbtRunner().invoke(arguments)
+    if outcome.exception:
+        raise outcome.exception
+    steering.nodes, steering.aside = None, False
+    steering.unmeasured = [each.node.unique_id for each in outcome.result.results if each.status == "runtime error"]
+
+
+def _invoke(arguments: list[str], recorder: Recorder, *, repeatable: bool) -> bool:
+    for pause in (*_PAUSES, None):
+        recorder.begin_invocation()
+        outcome = dbtRunner(callbacks=[recorder.on_event]).invoke(arguments)
+        for result in getattr(outcome.result, "results", ()):
+            recorder.result(result)
+        errors = [*recorder.errors.values(), *([str(outcome.exception)] if outcome.exception else [])]
+        curable = errors and all(map(is_momentary, errors)) and recorder.writing <= recorder.good
+        if pause is None or not (repeatable and curable):
+            break
+        print(f"cosmos-k8s: that fault may pass; trying the unfinished nodes again in {pause} s")
+        time.sleep(pause)
+    if outcome.exception:
+        raise outcome.exception
+    return bool(outcome.success)

@@ -1,0 +1,100 @@
+"""Turns what dbt does into journal records, and remembers enough to decide on another go in the same pod."""
+
+import re
+from typing import Any
+
+from dbt import tracking
+from dbt.artifacts.schemas.freshness import process_freshness_result
+from dbt.artifacts.schemas.run import process_run_result
+from dbt_common.invocation import get_invocation_id
+
+from cosmos_k8s.protocol.reruns import model_appends
+from cosmos_k8s.runtime.dbt import checks
+from cosmos_k8s.runtime.dbt.results import write_result
+from cosmos_k8s.runtime.journal import GOOD_STATUSES, Journal
+
+# The parts of a target that say where the warehouse is. Others can hold a token.
+_ADDRESS = ("host", "port", "account", "account_id", "server", "software_host", "region", "region_name", "role_arn")
+_CAUGHT = frozenset(
+    {"CatchableExceptionOnRun", "GenericExceptionOnRun", "RunningOperationCaughtError", "RunningOperationUncaughtError"}
+)
+_SECRET = re.compile(r"(password|passphrase|secret|token|private_key|access_key|pwd)$", re.IGNORECASE)
+_COMMIT = re.compile(r"\bcommit\b", re.IGNORECASE)
+
+
+class Recorder:
+    def __init__(self, journal: Journal) -> None:
+        self.journal = journal
+        self.good: set[str] = set()
+        self.errors: dict[str, str] = {}  # of the latest invocation
+        self.writing: set[str] = set()  # appending models that may have committed
+        self.address: dict[str, Any] = {}
+        self._manifest: Any = None
+        self._adapter_type = ""
+        self._commits_show = False  # whether nothing is written before an event that says so
+        self._caught: dict[str, str] = {}
+        self._seen: dict[int, Any] = {}
+
+    def connecting(self, credentials: Any) -> None:
+        """Learn the secrets that Airflow never saw, as those in a Secret of the user's own."""
+        fields = vars(credentials).items()
+        self.journal.scrub.add(value for name, value in fields if isinstance(value, str) and _SECRET.search(name))
+
+    def parsed(self, manifest: Any, credentials: Any, *, in_full: bool) -> None:
+        self._manifest, self._adapter_type = manifest, credentials.type
+        self._commits_show = credentials.type == "postgres" and not getattr(credentials, "autocommit", False)
+        info = dict(credentials.connection_info())
+        target = {key: info[key] for key in (*_ADDRESS, "method") if key in info}
+        if "path" in info:
+            target["path"] = self.journal.scrub(str(info["path"]).partition("?")[0])
+        self.address = target | {"type": credentials.type}
+        self.journal.write(
+            "parsed",
+            parse="full" if in_full else "partial",
+            target=self.address,
+            fingerprint=checks.fingerprint(manifest),
+            dbt_version=manifest.metadata.dbt_version,
+            invocation_id=get_invocation_id(),
+            started_at=tracking.active_user.run_started_at.isoformat(),
+        )
+
+    def on_event(self, event: Any) -> None:
+        name = event.info.name
+        if name in _CAUGHT:
+            # Neither a macro's nor a microbatch model's result holds its error.
+            self._caught.setdefault(getattr(getattr(event.data, "node_info", None), "unique_id", ""), event.data.exc)
+        elif not self._commits_show:
+            if name == "NodeExecuting":
+                self._may_commit(event.data.node_info.unique_id)
+        elif name == "SQLCommit" or (name == "SQLQuery" and _COMMIT.search(event.data.sql)):
+            self._may_commit(event.data.node_info.unique_id)
+
+    def result(self, result: Any) -> None:
+        node = getattr(result, "node", None)  # run-operation gives a finished row
+        if id(result) in self._seen or (node and node.is_ephemeral_model):
+            return
+        self._seen[id(result)] = result  # held, so that the id is not reused
+        if node is None:
+            row = result.to_dict(omit_none=False) | {"message": self._caught.get("")}
+        elif node.resource_type == "source":
+            row = process_freshness_result(result).to_dict(omit_none=False)
+        else:
+            row = process_run_result(result).to_dict(omit_none=False)
+        uid = row["unique_id"]
+        if (row.get("batch_results") or {}).get("failed"):
+            row["message"] = f"{self._caught.get(uid, 'A batch failed.')}\n{row['message']}"
+        write_result(self.journal, row, node, self._manifest)
+        if row["status"] in GOOD_STATUSES:
+            self.good.add(uid)
+        elif row["status"] != "skipped":
+            self.errors[uid] = row.get("message") or row.get("error") or ""
+
+    def begin_invocation(self) -> None:
+        self.errors.clear()
+        self._caught.clear()
+
+    def _may_commit(self, uid: str) -> None:
+        if uid.startswith("model.") and uid not in self.writing:  # noqa: SIM102
+            if model_appends(self._manifest.nodes[uid].config.to_dict(), self._adapter_type):
+                self.writing.add(uid)
+                self.journal.write("writing", node=uid)

@@ -1,0 +1,1 @@
+"""What users write: the config objects, pod settings and meta.cosmos. Pure."""

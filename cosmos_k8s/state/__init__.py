@@ -1,0 +1,1 @@
+"""What runs leave for later ones: artifacts, their place in the store, and what is up to date."""
