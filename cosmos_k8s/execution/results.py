@@ -1,4 +1,4 @@
-"""What one pod reported: its journal (runtime/journal.py), read into values."""
+"""What one job reported: its journal, read into values."""
 
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -6,7 +6,8 @@ from typing import Any
 
 import msgspec
 
-from cosmos_k8s.runtime.journal import GOOD_STATUSES
+from cosmos_k8s.protocol import records
+from cosmos_k8s.protocol.requests import VERSION
 
 
 class NodeResult(msgspec.Struct, frozen=True, kw_only=True):
@@ -32,7 +33,7 @@ class NodeResult(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def good(self) -> bool:
-        return self.status in GOOD_STATUSES and not self.failed_batches
+        return self.status in records.GOOD_STATUSES and not self.failed_batches
 
     @property
     def kind(self) -> str:
@@ -43,7 +44,7 @@ class NodeResult(msgspec.Struct, frozen=True, kw_only=True):
 @dataclass
 class Report:
     started: bool = False
-    parsed: dict[str, Any] = field(default_factory=dict)
+    parsed: records.Parsed | None = None
     selected: set[str] = field(default_factory=set)
     results: dict[str, NodeResult] = field(default_factory=dict)
     rows: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False)  # as in dbt's artifacts
@@ -51,18 +52,18 @@ class Report:
     exported: dict[str, str] = field(default_factory=dict)  # paths in the pod, by name
     writing: set[str] = field(default_factory=set)  # appending models that may have committed
     windows: dict[str, str] = field(default_factory=dict)
-    survey: dict[str, Any] = field(default_factory=dict, repr=False)
-    end: dict[str, Any] = field(default_factory=dict)  # empty if the runner was killed
+    resolved: records.Resolved | None = field(default=None, repr=False)
+    end: records.End | None = None  # None if the runner was killed
 
     @property
     def undisturbed(self) -> bool:
         """Whether the runner reached its end without being told to stop."""
-        return bool(self.end) and not self.end["stopped"]
+        return self.end is not None and not self.end.stopped
 
     @property
     def target(self) -> dict[str, Any]:
         """The adapter's type and the warehouse's address."""
-        return dict(self.parsed.get("target", {}))
+        return self.parsed.target if self.parsed else {}
 
 
 def read_report(journal: bytes) -> Report:
@@ -71,43 +72,44 @@ def read_report(journal: bytes) -> Report:
     # What follows the last newline is a record that a kill cut short.
     for line in journal.split(b"\n")[:-1]:
         try:
-            _take(report, msgspec.json.decode(line))
+            fields = msgspec.json.decode(line)
+            _take(report, msgspec.convert(fields, records.KINDS[fields["is"]]))
         except (msgspec.DecodeError, LookupError, TypeError, AttributeError) as error:
             raise ValueError(f"a record is malformed ({error!r})") from None
     return report
 
 
-def _take(report: Report, record: dict[str, Any]) -> None:
-    match record.pop("is"):
-        case "started":
+def _take(report: Report, record: records.Record) -> None:
+    match record:
+        case records.Started(version) if version > VERSION:
+            raise ValueError("they were written by a later release of cosmos-k8s; upgrade it on every worker")
+        case records.Started():
             report.started = True
-        case "parsed":
-            # Only the first parse tells whether prepare's cache was of use.
-            report.parsed = report.parsed or record
-        case "selected":
-            report.selected.update(record["nodes"])
-        case "writing":
-            report.writing.add(record["node"])
-        case "idle":
-            report.writing.difference_update(record["nodes"])
-        case "window":
-            report.windows[record["node"]] = record["start"]
-        case "result":
-            row = record.pop("row")
-            report.rows[row["unique_id"]] = row
-            report.details[row["unique_id"]] = record.pop("details", {"reads": {}})
-            report.results[row["unique_id"]] = _node_result(row, record)
-        case "survey":
-            report.survey = record
-        case "exported":
-            report.exported = record["paths"]
-        case "end":
+        case records.Parsed():
+            report.parsed = report.parsed or record  # only the first tells whether prepare's cache was of use
+        case records.Resolved():
+            report.resolved = record
+        case records.Selected(nodes):
+            report.selected.update(nodes)
+        case records.Writing(node):
+            report.writing.add(node)
+        case records.NotWritten(nodes):
+            report.writing.difference_update(nodes)
+        case records.Window(node, start):
+            report.windows[node] = start
+        case records.Result(row=row):
+            uid = row["unique_id"]
+            report.rows[uid], report.details[uid], report.results[uid] = row, record.details, _node_result(record)
+        case records.Exported(paths):
+            report.exported = paths
+        case records.End():
             report.end = record
-        case other:
-            raise ValueError(record.get("reason", f"a record is of the unknown kind {other!r}"))
+        case records.Unreadable(reason):
+            raise ValueError(reason)
 
 
-def _node_result(row: dict[str, Any], place: dict[str, Any]) -> NodeResult:
+def _node_result(record: records.Result) -> NodeResult:
+    row = record.row
     timing = row.get("timing") or [{}]
     response = row.get("adapter_response") or {}
     rows = response.get("rows_affected")
@@ -125,7 +127,10 @@ def _node_result(row: dict[str, Any], place: dict[str, Any]) -> NodeResult:
         max_loaded_at=_utc(row.get("max_loaded_at")),
         age_seconds=row.get("max_loaded_at_time_ago_in_s"),
         criteria=row.get("criteria"),
-        **place,
+        name=record.name,
+        database=record.database,
+        schema=record.schema,
+        alias=record.alias,
     )
 
 

@@ -33,8 +33,8 @@ def summarize(report: Report, failure: Failure | None, resources: dict[str, Any]
     pod = {"requests": resources.get("requests", {}), "limits": resources.get("limits", {}), "shared": shared}
     return {
         "results": compact(report.results.values()),
-        "parse": report.parsed.get("parse"),
-        "usage": report.end.get("usage", {}) | pod,
+        "parse": report.parsed and report.parsed.parse,
+        "usage": (report.end.usage if report.end else {}) | pod,
         "failure": failure and {"kind": failure.kind.value, "message": failure.message[:_FAILURE_LIMIT]},
     }
 

@@ -1,55 +1,60 @@
-"""Decides from results alone whether a task is green. Exit codes, pod phases and log text play no part."""
+"""Decides from results alone how each node ended, and from that whether a task is green.
 
-import re
-from collections.abc import Collection, Mapping
+Exit codes, pod phases and log text play no part.
+"""
+
+from collections.abc import Collection
+from enum import StrEnum
 
 from cosmos_k8s.execution.failure import Failure, Kind
 from cosmos_k8s.execution.results import NodeResult, Report
 from cosmos_k8s.execution.summary import describe_freshness
-from cosmos_k8s.protocol.requests import Job
+from cosmos_k8s.protocol.records import End
+from cosmos_k8s.protocol.requests import BuildNodes, Prepare, Request, RunCommand
 from cosmos_k8s.protocol.warehouse_errors import may_pass
 
 _DETAIL_LIMIT = 20
 
 
-def judge(job: Job, report: Report, results: Mapping[str, NodeResult]) -> Failure | None:
-    """Judge a runner that reached its end. `results` holds its own, and the good ones of earlier tries."""
-    if error := report.end["error"]:
-        return _from_error(error["kind"], error["message"])
+class Verdict(StrEnum):
+    GOOD = "good"
+    FAILED = "failed"
+    BLOCKED = "blocked"  # by another node's failure
+    NOT_RUN = "not_run"
+    IN_DOUBT = "in_doubt"  # it may have committed, and must not run twice
 
-    failures = [_from_result(result) for result in results.values() if not result.good and result.status != "skipped"]
-    if failures:
+
+def verdicts(request: Request, report: Report, in_doubt: Collection[str] = ()) -> dict[str, Verdict]:
+    """Return one for each node that was asked for or has a result."""
+    asked = request.nodes if isinstance(request, BuildNodes) else sorted(report.selected)
+    found = dict.fromkeys(asked, Verdict.NOT_RUN)
+    for uid, result in report.results.items():
+        found[uid] = Verdict.GOOD if result.good else Verdict.BLOCKED if result.status == "skipped" else Verdict.FAILED
+    return found | dict.fromkeys(in_doubt, Verdict.IN_DOUBT)
+
+
+def judge(request: Request, report: Report) -> Failure | None:
+    """Judge a runner that reached its end. The report holds its own results, and the good ones of earlier tries."""
+    end, nodes = report.end or End(exit_code=2), verdicts(request, report)
+    if end.error:
+        return _from_error(end.error.kind, end.error.message)
+    if failures := [_from_result(report.results[uid]) for uid, verdict in nodes.items() if verdict is Verdict.FAILED]:
         # One failure that no retry can cure makes every retry pointless. A stale source may be waved through.
         failures.sort(key=lambda failure: (failure.kind is Kind.STALE_SOURCE, failure.retry))
         lines = [failure.message for failure in failures[:_DETAIL_LIMIT]]
         if len(failures) > _DETAIL_LIMIT:
             lines.append(f"{len(failures) - _DETAIL_LIMIT} more failed; see the log.")
         return Failure(failures[0].kind, "\n".join(lines), retry=failures[0].retry)
-
-    owed = {"nodes": set(job.nodes), "command": report.selected}.get(job.role, set())
-    if missing := sorted(uid for uid in owed if uid not in results or not results[uid].good):
+    if missing := sorted(uid for uid, verdict in nodes.items() if verdict is not Verdict.GOOD):
         problem = f"dbt gave no result for {', '.join(missing[:5])}; check the task's dbt flags and environment."
         return Failure(Kind.MISMATCH, problem, retry=False)
-    if job.role == "command" and all(result.kind == "operation" for result in results.values()):
+    if isinstance(request, RunCommand) and all(uid.startswith("operation.") for uid in nodes):
         return Failure(Kind.MISMATCH, "dbt selected no node; check select, exclude and selector.", retry=False)
-    if job.role == "prepare" and not report.survey:
+    if isinstance(request, Prepare) and not report.resolved:
         return Failure(Kind.MISMATCH, "dbt did not check the project; check the task's dbt flags.", retry=False)
-    if report.end["exit_code"]:
+    if end.exit_code:
         return Failure(Kind.PROJECT, "dbt reported a failure that no result explains; see the log.", retry=False)
     return None
-
-
-def guard_retry(failure: Failure, doubtful: Collection[str]) -> Failure:
-    """Forbid a retry that could write rows twice or leave a gap. `doubtful` models may have committed, unreported."""
-    if not (doubtful and failure.retry):
-        return failure
-    first, _, detail = failure.message.partition("\n")
-    first = re.sub(r"[;.] [Aa] retry [^.]*", "", first)  # what it promised no longer holds
-    warning = (
-        f"{', '.join(sorted(doubtful)[:5])} may already have written rows, and a second run could leave them wrong, "
-        "so the task is not retried: check the table, then clear the task."
-    )
-    return Failure(failure.kind, f"{first} {warning}\n{detail}".strip(), retry=False)
 
 
 def _from_error(kind: str, message: str) -> Failure:
@@ -70,7 +75,7 @@ def _from_result(result: NodeResult) -> Failure:
         return Failure(Kind.FAILED_TEST, _explain(f"{uid} failed: {message}", "Fix the data or the test."), retry=False)
     if result.failed_batches:
         problem = f"{result.failed_batches} batches of {uid} failed: {message}"
-        return Failure(Kind.SQL_ERROR, _explain(problem, "A retry covers the same time window."), retry=True)
+        return Failure(Kind.SQL_ERROR, _explain(problem, "The next try covers the same time window."), retry=True)
     if may_pass(message) and not message.startswith("Compilation Error"):
         return Failure(Kind.WAREHOUSE, _explain(f"{uid}: {message}", "Check the warehouse."), retry=True)
     return Failure(Kind.SQL_ERROR, _explain(f"{uid}: {message}", "Fix it, then clear the task."), retry=False)

@@ -13,6 +13,8 @@ CACHE_DIR = f"{ROOT}/cache"
 # In memory, so that credentials never touch the node's disk.
 PRIVATE_DIR = f"{ROOT}/private"
 PROFILE_DIR = f"{PRIVATE_DIR}/profile"
+# The request of a pod that was given no Secret for it. An empty one means that none will come.
+REQUEST_FILE = f"{PRIVATE_DIR}/request"
 
 # Shared by the runner and the collector. It starts empty, so nothing in the image can pass for a result.
 WORK_DIR = f"{ROOT}/work"
@@ -24,12 +26,14 @@ CACHE_TAKEN = f"{WORK_DIR}/cache-taken"
 SOCKET = f"{WORK_DIR}/socket"
 JOBS_DIR = f"{WORK_DIR}/jobs"
 UID_FILE = f"{PAYLOAD_DIR}/uid"
-# What a visitor says on standard error, beside the results.
+# What the client says on standard error, beside the results.
 READY, HEARTBEAT, LOG_SIZE = b"ready", b"alive", b"log-size "
 HEARTBEAT_SECONDS = 5
+# The last word of a client's answer, on standard output.
+ANSWERED = "answered"
 
 # Files under SECRET_DIR and CACHE_DIR. A blob too large for one Secret comes in numbered parts.
-JOB_PART = "cosmos-job."
+REQUEST_PART = "cosmos-request."
 CACHE_PART = "cosmos-cache."
 SCRUB_FILE = "cosmos-scrub.json"
 SECRET_PREFIX = "DBT_ENV_SECRET_"

@@ -5,7 +5,6 @@ writes to this log, so nothing that a model prints can pass for a result.
 """
 
 import fcntl
-import json
 import os
 import signal
 import sys
@@ -38,6 +37,8 @@ def publish(journal: Iterable[bytes], stream: "BinaryIO") -> None:
     try:
         lines = framing.encode(journal)
     except framing.OversizeError as error:
-        lines = framing.encode([json.dumps({"is": "unreadable", "reason": str(error)}).encode() + b"\n"])
+        from cosmos_k8s.protocol import records  # only here, since dataclasses are slow to import
+
+        lines = framing.encode([records.encode(records.Unreadable(str(error)))])
     stream.writelines(line + b"\n" for line in lines)
     stream.flush()

@@ -1,19 +1,12 @@
-"""The runner's record of what happened, one JSON line each, written as it happens so that a kill loses nothing.
-
-Records, by their "is": started, parsed, selected, writing, idle, window, result, survey, exported, end.
-results/report.py reads them.
-"""
+"""The runner's record of what happened, written as it happens so that a kill loses nothing."""
 
 import fcntl
-import json
 import os
 import threading
 from pathlib import Path
-from typing import Any
 
+from cosmos_k8s.protocol import records
 from cosmos_k8s.runtime.scrub import Scrubber
-
-GOOD_STATUSES = frozenset({"success", "pass", "warn", "no-op", "reused"})
 
 # Compiled SQL and messages have no bound, and a log holds 10 MiB. Past this much, only each text's start is kept.
 _TEXT_BUDGET = 5 * 2**20
@@ -31,9 +24,9 @@ class Journal:
         self._budget = _TEXT_BUDGET
         self.scrub = Scrubber()
 
-    def write(self, kind: str, /, **fields: Any) -> None:
+    def write(self, record: records.Record) -> None:
         with self._lock:
-            self._file.write(json.dumps({"is": kind, **fields}, default=str).encode() + b"\n")
+            self._file.write(records.encode(record))
             self._file.flush()
 
     def text(self, value: object) -> str | None:

@@ -12,8 +12,8 @@ from importlib import import_module
 from pathlib import Path
 from types import FrameType
 
-from cosmos_k8s.protocol import layout
-from cosmos_k8s.protocol.requests import Job
+from cosmos_k8s.protocol import layout, requests
+from cosmos_k8s.protocol.records import End, Error, Started
 from cosmos_k8s.runtime import workspace
 from cosmos_k8s.runtime.dbt.checks import MismatchError
 from cosmos_k8s.runtime.journal import Journal
@@ -31,53 +31,61 @@ def main() -> None:
     journal = Journal(Path(layout.JOURNAL))
     workspace.set_defaults()
     workspace.install_cache()
-    files = workspace.mounted_files()
-    job = Job.decode(workspace.joined(files, layout.JOB_PART))
+    start_by, files = float(Path(layout.START_BY_FILE).read_text()), workspace.mounted_files()
+    if not workspace.joined(files, layout.REQUEST_PART):
+        files |= _wait_for_request(start_by)
     # A pod's is read-only and goes with it. A folder's could outlive a worker that is killed.
     shutil.rmtree(layout.SECRET_DIR, ignore_errors=True)
-    late = time.time() > float(Path(layout.START_BY_FILE).read_text())
-    code = perform(job, files, Folders(Path(layout.WORK_DIR), Path(layout.PROFILE_DIR)), journal, late=late)
+    folders = Folders(Path(layout.WORK_DIR), Path(layout.PROFILE_DIR))
+    request, code = perform(files if time.time() <= start_by else {}, folders, journal)
     shutil.rmtree(layout.PROFILE_DIR, ignore_errors=True)
     print(layout.LAST_LINE, file=sys.__stdout__, flush=True)
     journal.close()
-    if code == 0 and (job.share_cache or job.exports):
+    if request and code == 0 and requests.is_read_afterwards(request):
         _wait_for_reader()
     os._exit(code)  # tearing down dbt's objects would take longer than a small model
 
 
-def perform(job: Job, files: dict[str, bytes], folders: Folders, journal: Journal, *, late: bool = False) -> int:
-    """Run a job in this process, which can then serve no other. Return the exit code that dbt would give."""
-    journal.write("started")
-    error, code, began = None, 2, time.monotonic()
+def perform(files: dict[str, bytes], folders: Folders, journal: Journal) -> tuple[requests.Request | None, int]:
+    """Run the request among `files` in this process, which can then serve no other. Return it, and dbt's exit code."""
+    journal.write(Started(requests.VERSION))
+    request, error, code, began = None, None, 2, time.monotonic()
     try:
         signal.signal(signal.SIGTERM, _interrupt)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
-        if late:
-            error = ("late", "The pod started after its task had stopped waiting for it, so dbt was not run.")
+        if encoded := workspace.joined(files, layout.REQUEST_PART):
+            request = requests.decode(encoded)
+            code = 0 if _run(request, files, folders, journal) else 1
         else:
-            code = 0 if _run(job, files, folders, journal) else 1
+            error = ("late", "The pod started after its task had stopped waiting for it, so dbt was not run.")
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
     except BaseException as raised:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         error = _describe(raised)
-    journal.write(
-        "end",
-        error=error and {"kind": error[0], "message": journal.text(error[1])},
-        stopped=_stopping.is_set(),
-        exit_code=code,
-        usage=_usage() | {"seconds": round(time.monotonic() - began, 2)},
-    )
-    return code
+    usage = _usage() | {"seconds": round(time.monotonic() - began, 2)}
+    reported = Error(error[0], journal.text(error[1]) or "") if error else None
+    journal.write(End(exit_code=code, error=reported, stopped=_stopping.is_set(), usage=usage))
+    return request, code
 
 
-def _run(job: Job, files: dict[str, bytes], folders: Folders, journal: Journal) -> bool:
-    journal.scrub.add(workspace.install_profile(job, files, folders.profile))
+def _wait_for_request(start_by: float) -> dict[str, bytes]:
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(128 + signal.SIGTERM))
+    file = Path(layout.REQUEST_FILE)
+    while not file.exists():
+        if time.time() > start_by:
+            return {}
+        time.sleep(0.02)
+    return workspace.unpack(file.read_bytes() or b"{}")
+
+
+def _run(request: requests.Request, files: dict[str, bytes], folders: Folders, journal: Journal) -> bool:
+    journal.scrub.add(workspace.install_profile(request.invocation, files, folders.profile))
     os.dup2(1, 2)  # one stream keeps the lines in order
     sys.stdout = sys.stderr = ScrubbedStream(sys.stdout, journal.scrub)
     _start_watchdog()
     # Only now, since dbt reads the environment as it loads.
-    caller = import_module(f"cosmos_k8s.runtime.dbt.{'executable' if job.dbt_executable else 'library'}")
-    return bool(caller.run_job(job, folders, journal))
+    caller = "executable" if request.invocation.dbt_executable else "library"
+    return bool(import_module(f"cosmos_k8s.runtime.dbt.{caller}").run_request(request, folders, journal))
 
 
 def _interrupt(number: int, frame: FrameType | None) -> None:

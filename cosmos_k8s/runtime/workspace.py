@@ -1,5 +1,6 @@
 """Readies a process for dbt: the profile, the environment, the parse cache, and a writable project for `dbt deps`."""
 
+import base64
 import json
 import os
 import shutil
@@ -9,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cosmos_k8s.protocol import layout
-from cosmos_k8s.protocol.requests import Job
+from cosmos_k8s.protocol.requests import Invocation
 
 # As environment values, so that a user's own flag or value wins.
 _DEFAULTS = {
@@ -35,6 +36,11 @@ def mounted_files() -> dict[str, bytes]:
     return {file.name: file.read_bytes() for file in Path(layout.SECRET_DIR).glob("*") if file.is_file()}
 
 
+def unpack(line: bytes) -> dict[str, bytes]:
+    """Return the files that a task has sent by exec, in place of a Secret."""
+    return {name: base64.b64decode(text) for name, text in json.loads(line).items()}
+
+
 def joined(files: dict[str, bytes], prefix: str) -> bytes:
     return b"".join(files[name] for name in sorted(files) if name.startswith(prefix))
 
@@ -46,9 +52,10 @@ def set_defaults() -> None:
         os.environ["HOME"] = layout.WORK_DIR
 
 
-def install_profile(job: Job, files: dict[str, bytes], folder: Path) -> list[str]:
+def install_profile(invocation: Invocation, files: dict[str, bytes], folder: Path) -> list[str]:
     """Put the profile and the environment in place, and return the secrets among them."""
-    os.environ.update({name.upper().replace("_", "_CTX_", 1): value for name, value in job.trace.items()} | job.env)
+    trace = {name.upper().replace("_", "_CTX_", 1): value for name, value in invocation.trace.items()}
+    os.environ.update(trace | invocation.env)
     for each in (Path(layout.PROFILE_DIR), folder):
         each.mkdir(mode=0o700, exist_ok=True)
     secrets = []
@@ -57,7 +64,7 @@ def install_profile(job: Job, files: dict[str, bytes], folder: Path) -> list[str
             secrets += json.loads(content)
         elif name.startswith(layout.SECRET_PREFIX):
             os.environb[name.encode()] = content
-        elif not name.startswith(layout.JOB_PART):
+        elif not name.startswith(layout.REQUEST_PART):
             copy = folder / name
             copy.touch(0o600)  # libpq refuses a key that others can read
             copy.write_bytes(content)
@@ -81,7 +88,7 @@ def install_state(files: dict[str, str], work: Path) -> Path:
     return folder
 
 
-def set_aside(names: list[str], work: Path) -> dict[str, str]:
+def export(names: list[str], work: Path) -> dict[str, str]:
     """Move those of these files that dbt wrote out of its target folder, and return where they are."""
     written = (name for name in names if (work / "target" / name).exists())
     return {name: str((work / "target" / name).replace(work / name)) for name in written}

@@ -31,7 +31,8 @@ def artifacts(rows: Iterable[Row], dbt_version: str, invocation_id: str | None) 
 
 def task_artifacts(report: Report) -> dict[str, dict[str, Any]]:
     rows = (report.rows.get(uid) or as_row(result) for uid, result in report.results.items())
-    return artifacts(rows, report.parsed.get("dbt_version", ""), report.parsed.get("invocation_id"))
+    parsed = report.parsed
+    return artifacts(rows, parsed.dbt_version if parsed else "", parsed.invocation_id if parsed else None)
 
 
 def as_row(result: NodeResult) -> Row:

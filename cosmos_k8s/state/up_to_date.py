@@ -14,7 +14,7 @@ from typing import Any
 
 import msgspec
 
-from cosmos_k8s.runtime.journal import GOOD_STATUSES
+from cosmos_k8s.protocol.records import GOOD_STATUSES
 from cosmos_k8s.state.artifacts import MANIFEST, RUN_RESULTS, SOURCES, artifacts
 
 # All that dbt needs of a node to defer to it.

@@ -1,17 +1,19 @@
 """Runs the real runner and collector, started as a pod starts them, on real dbt with DuckDB."""
 
-import base64
 import json
 import os
 import subprocess
 import sys
 import time
+import zlib
 from dataclasses import replace
 
 import pytest
 
+from cosmos_k8s.backends import bundle
 from cosmos_k8s.backends.kubernetes import payload
 from cosmos_k8s.execution.results import read_report
+from cosmos_k8s.profiles.profile import Profile
 from cosmos_k8s.protocol import framing, layout
 
 
@@ -30,15 +32,17 @@ class Project:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text)
 
-    def run(self, job, *, secrets=(), start_within=600):
+    def run(self, request, *, secrets=(), start_within=600, **invocation):
         """Return the pod's report. dbt's log is left in `log`, and a parse cache is handed to the next run."""
         self._pods += 1
         root = self.folder / f"pod{self._pods}"
-        job = replace(job, project_flags=["--target", "prod", *job.project_flags])
+        invocation["project_flags"] = ["--target", "prod", *invocation.get("project_flags", ())]
+        request = replace(request, invocation=replace(request.invocation, **invocation))
+        files = bundle.request_files(request, Profile(self.profile, None, "prod", secrets=secrets))
         mounts = {
-            "secret": payload.pack(job, self.profile, secrets, None, ()).secrets[0],
+            "secret": payload.request_secrets(files)[0],
             "payload": {
-                "runtime": payload.runtime_archive().encode(),
+                "runtime": bundle.runtime_archive().encode(),
                 "start-by": b"%d" % (time.time() + start_within),
             },
             "cache": payload.split(self.cache, layout.CACHE_PART)[0],
@@ -51,7 +55,7 @@ class Project:
                 (root / mount / name).write_bytes(content)
 
         def start(python, program):
-            code = payload.bootstrap(program, str(root))
+            code = bundle.bootstrap(program, str(root))
             env = os.environ | {"COSMOS_K8S_ROOT": str(root)}
             return subprocess.Popen([*python, "-c", code], cwd=self.folder / "project", env=env, stdout=subprocess.PIPE)
 
@@ -63,9 +67,8 @@ class Project:
             finally:
                 runner.kill()
                 collector.kill()
-        if (root / "work/target/partial_parse.msgpack").exists():
-            read = payload.READ_CACHE.replace(f"'{layout.ROOT}/", f"'{root}/")
-            self.cache = base64.b64decode(subprocess.check_output([sys.executable, "-c", read]))
+        if (cache := root / "work/target/partial_parse.msgpack").exists():
+            self.cache = zlib.compress(cache.read_bytes())
         self.journal = journal
         return read_report(journal)
 

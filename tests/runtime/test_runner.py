@@ -1,12 +1,11 @@
 import json
-from dataclasses import replace
 
 import pytest
 
 from cosmos_k8s.execution.failure import Kind
 from cosmos_k8s.execution.summary import compact
 from cosmos_k8s.execution.verdict import judge
-from cosmos_k8s.protocol.requests import Job, Survey
+from cosmos_k8s.protocol.requests import BuildNodes, Finish, Prepare, RunCommand
 
 A, B = "model.shop.a", "model.shop.b"
 CHAIN = {"models/a.sql": "select 1 as x", "models/b.sql": "select * from {{ ref('a') }}"}
@@ -19,33 +18,23 @@ on-run-end: "insert into main.hooks values
 """
 
 
-def verdict(job, report):
-    return judge(job, report, report.results)
-
-
 def prepare(parents, select=()):
-    survey = Survey(parents, listed=list(parents), tests_matter=True, select=list(select), exclude=[])
-    return Job("prepare", nodes=list(parents), hooks=True, survey=survey)
+    return Prepare(nodes=list(parents), parents=parents, listed=list(parents), select=list(select))
 
 
 def test_a_run_parses_once_runs_hooks_once_and_builds_only_the_planned_node(project):
     project.write(CHAIN | {"dbt_project.yml": HOOKS})
     prepared = project.run(prepare({A: [], B: [A]}, select=["+a"]))
-    assert prepared.survey == {
-        "selected": [A],
-        "stale": None,
-        "builds": True,
-        "has_end_hooks": True,
-        "relations": {A: "shop.analytics.a", B: "shop.analytics.b"},
-    }
+    assert (prepared.resolved.selected, prepared.resolved.has_end_hooks) == ([A], True)
+    assert prepared.resolved.relations == {A: "shop.analytics.a", B: "shop.analytics.b"}
 
-    job = Job("nodes", nodes=[A], fingerprint=prepared.parsed["fingerprint"])
-    built = project.run(job)
-    assert verdict(job, built) is None
-    assert (prepared.parsed["parse"], built.parsed["parse"]) == ("full", "partial")
+    job = BuildNodes(nodes=[A])
+    built = project.run(job, fingerprint=prepared.parsed.fingerprint)
+    assert judge(job, built) is None
+    assert (prepared.parsed.parse, built.parsed.parse) == ("full", "partial")
 
     results = [*compact(built.results.values()), {"unique_id": B, "status": "skipped"}]
-    project.run(Job("finish", nodes=[A, B], hooks=True, results=results))
+    project.run(Finish(results=results))
     assert project.sql("select note from hooks") == [["start"], ["end success,skipped analytics"]]
     assert project.sql("select table_name from information_schema.tables where table_schema = 'analytics'") == [["a"]]
 
@@ -53,7 +42,7 @@ def test_a_run_parses_once_runs_hooks_once_and_builds_only_the_planned_node(proj
 def test_prepare_refuses_an_image_with_a_new_edge_before_any_hook_runs(project):
     project.write(CHAIN | {"dbt_project.yml": HOOKS})
     job = prepare({A: [], B: []})
-    failure = verdict(job, project.run(job))
+    failure = judge(job, project.run(job))
     assert (failure.kind, failure.retry) == (Kind.MISMATCH, False)
     assert f"{B} depends on {A}" in failure.message
     assert project.sql("select table_name from information_schema.tables") == []
@@ -62,27 +51,27 @@ def test_prepare_refuses_an_image_with_a_new_edge_before_any_hook_runs(project):
 def test_prepare_refuses_an_image_with_a_model_that_has_no_task(project):
     project.write(CHAIN)
     job = prepare({A: []})
-    assert f"has {B}, for which the manifest gave no task" in verdict(job, project.run(job)).message
+    assert f"has {B}, for which the manifest gave no task" in judge(job, project.run(job)).message
 
 
 def test_a_failed_start_hook_fails_prepare(project):
     project.write(CHAIN | {"dbt_project.yml": "{name: shop, profile: shop, on-run-start: select no_such_column}"})
     job = prepare({A: [], B: [A]})
-    assert "no_such_column" in verdict(job, project.run(job)).message
+    assert "no_such_column" in judge(job, project.run(job)).message
 
 
 def test_vars_and_environment_that_change_an_alias_win_over_the_parse_cache(project):
     project.write({"models/a.sql": "{{ config(alias=var('v', 'a') ~ env_var('SUFFIX', '')) }} select 1 as x"})
     project.run(prepare({A: []}))
-    project.run(Job("nodes", nodes=[A], env={"SUFFIX": "_env"}))
-    project.run(Job("nodes", nodes=[A], project_flags=["--vars", "{v: var}"]))
+    project.run(BuildNodes(nodes=[A]), env={"SUFFIX": "_env"})
+    project.run(BuildNodes(nodes=[A]), project_flags=["--vars", "{v: var}"])
     assert project.sql("select table_name from information_schema.tables order by 1") == [["a_env"], ["var"]]
 
 
 def test_a_retry_leaves_out_the_model_that_was_built_and_a_unit_test_runs_without_its_model(project):
     unit = {"name": "one", "model": "a", "given": [], "expect": {"rows": [{"x": 1}]}}
     project.write(CHAIN | {"models/a.yml": json.dumps({"unit_tests": [unit]}), "tests/t.sql": "select 1 where false"})
-    report = project.run(Job("nodes", nodes=[A, "test.shop.t", "unit_test.shop.a.one"], done=[A]))
+    report = project.run(BuildNodes(nodes=[A, "test.shop.t", "unit_test.shop.a.one"], done=[A]))
     statuses = {uid: result.status for uid, result in report.results.items()}
     assert statuses == {"test.shop.t": "pass", "unit_test.shop.a.one": "pass"}
 
@@ -93,14 +82,14 @@ def test_a_retry_of_a_first_microbatch_run_fills_the_batch_that_failed(project):
         {{% set day = model.batch.event_time_start.strftime('%Y-%m-%d') if model.batch else '' %}}
         select {{{{ 'broken' if day == env_var('BAD_DAY') else "timestamp '" ~ day ~ " 12:00:00'" }}}} as at_time"""
     project.write({"models/a.sql": model})
-    job = Job("nodes", nodes=[A], now="2024-01-05T08:00:00+00:00", env={"BAD_DAY": "2024-01-02"})
-    first = project.run(job)
-    failure = verdict(job, first)
+    job, now = BuildNodes(nodes=[A]), "2024-01-05T08:00:00+00:00"
+    first = project.run(job, now=now, env={"BAD_DAY": "2024-01-02"})
+    failure = judge(job, first)
     assert failure.retry
     assert "broken" in failure.message
 
-    retry = Job("nodes", nodes=[A], now=job.now, env={"BAD_DAY": "none"}, windows=first.windows)
-    assert verdict(retry, project.run(retry)) is None
+    retry = BuildNodes(nodes=[A], windows=first.windows)
+    assert judge(retry, project.run(retry, now=now, env={"BAD_DAY": "none"})) is None
     assert project.sql("select day(at_time) from analytics.a order by 1") == [[1], [2], [3], [4], [5]]
 
 
@@ -109,7 +98,7 @@ def test_a_secret_is_scrubbed_from_the_log_and_the_results_in_every_form(project
     leak = "{{ print(env_var('PLAIN')) }}{{ log(env_var('PLAIN') | urlencode, true) }} select {{ env_var('PLAIN') }}"
     project.write({"models/a.sql": leak})
     report = project.run(
-        Job("nodes", nodes=[A], env={"PLAIN": secret}, global_flags=["--log-format=json"]), secrets=(secret,)
+        BuildNodes(nodes=[A]), env={"PLAIN": secret}, global_flags=["--log-format=json"], secrets=(secret,)
     )
     assert "select *****" in report.rows[A]["compiled_code"]
     assert "word" not in project.log + project.journal.decode()
@@ -117,29 +106,31 @@ def test_a_secret_is_scrubbed_from_the_log_and_the_results_in_every_form(project
 
 def test_a_macro_that_fails_gives_its_error(project):
     project.write({"macros/m.sql": "{% macro m() %}{{ exceptions.raise_compiler_error('no stock') }}{% endmacro %}"})
-    job = Job("command", command=["run-operation"], command_flags=["m"])
-    assert "no stock" in verdict(job, project.run(job)).message
+    job = RunCommand(command=["run-operation"])
+    assert "no stock" in judge(job, project.run(job, command_flags=["m"])).message
 
 
 def test_a_command_that_selects_nothing_is_not_green(project):
     project.write(CHAIN)
-    job = Job("command", command=["run"], command_flags=["--select", "absent"], hooks=True)
-    assert "selected no node" in verdict(job, project.run(job)).message
+    job = RunCommand(command=["run"])
+    assert "selected no node" in judge(job, project.run(job, command_flags=["--select", "absent"])).message
 
 
 def test_a_pod_that_starts_too_late_does_not_run_dbt(project):
     project.write(CHAIN)
-    job = Job("nodes", nodes=[A])
-    assert verdict(job, project.run(job, start_within=-1)).kind is Kind.STOPPED
+    job = BuildNodes(nodes=[A])
+    assert judge(job, project.run(job, start_within=-1)).kind is Kind.STOPPED
     assert not project.database.exists()
 
 
 @pytest.mark.parametrize(
     ("job", "refusal"),
-    [(Job("command", done=[A]), "could add its rows twice"), (Job("nodes", nodes=[A], done=[A]), "on-run-end")],
+    [
+        (RunCommand(command=["build"], done=[A]), "could add its rows twice"),
+        (BuildNodes(nodes=[A], done=[A]), "on-run-end"),
+    ],
 )
 def test_as_a_subprocess_a_retry_neither_appends_again_nor_passes_over_a_hook(project, dbt_bin, job, refusal):
     project.write({"models/a.sql": "{{ config(materialized='incremental') }} select 1 as x", "dbt_project.yml": HOOKS})
-    job = replace(job, dbt_executable=str(dbt_bin))
-    failure = verdict(job, project.run(job))
+    failure = judge(job, project.run(job, dbt_executable=str(dbt_bin)))
     assert (refusal in failure.message, failure.retry, project.database.exists()) == (True, False, False)

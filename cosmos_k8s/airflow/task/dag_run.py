@@ -11,7 +11,7 @@ from cosmos_k8s.graph.criteria import UNLIMITED
 from cosmos_k8s.graph.plan import Plan, PlannedTask
 from cosmos_k8s.graph.selection import reach
 from cosmos_k8s.protocol.requests import NO_OP_NODES
-from cosmos_k8s.runtime.journal import GOOD_STATUSES
+from cosmos_k8s.protocol.records import GOOD_STATUSES
 from cosmos_k8s.settings.config import RenderConfig
 
 # XCom keys. Those that grow with the project are read only by the tasks that need them.

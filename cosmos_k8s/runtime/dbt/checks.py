@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from cosmos_k8s.protocol.requests import Job, Survey
+from cosmos_k8s.protocol.requests import BuildNodes, Prepare, Request
 
 _BUILT = ("model.", "seed.", "snapshot.", "function.")
 _TESTS = ("test.", "unit_test.")
@@ -34,18 +34,23 @@ def relation(node: Any) -> str:
     return f"{node.database}.{node.schema}.{node.identifier}"
 
 
-def check_job(job: Job, nodes: Mapping[str, Any], project_fingerprint: str) -> None:
-    if missing := [uid for uid in job.nodes if uid not in nodes or not nodes[uid].config.enabled]:
+def has_table(node: Any) -> bool:
+    return node.resource_type not in ("test", "unit_test") or bool(getattr(node, "should_store_failures", False))
+
+
+def check_request(request: Request, nodes: Mapping[str, Any], project_fingerprint: str) -> None:
+    planned = request.nodes if isinstance(request, BuildNodes | Prepare) else []
+    if missing := [uid for uid in planned if uid not in nodes or not nodes[uid].config.enabled]:
         raise MismatchError(
             f"The manifest has {_some(missing)}, which the image's project lacks or disables for this target and "
             f"these vars. {_REBUILD}"
         )
-    if job.fingerprint not in (None, project_fingerprint):
+    if request.invocation.fingerprint not in (None, project_fingerprint):
         raise MismatchError(
             "The image changed in the middle of this run: its dbt project is not the one that prepare saw. "
             "Clear the task to run it on the new image, and give each build a tag of its own."
         )
-    for uid, expected in job.relations.items():
+    for uid, expected in request.relations.items() if isinstance(request, BuildNodes) else ():
         if (found := relation(nodes[uid]) if uid in nodes else "nothing") != expected:
             raise MismatchError(
                 f"With this task's connection, vars and environment {uid} is {found}, but for the rest of the run it "
@@ -53,14 +58,14 @@ def check_job(job: Job, nodes: Mapping[str, Any], project_fingerprint: str) -> N
             )
 
 
-def check_graph(survey: Survey, planned: Collection[str], selected: Collection[str], nodes: Mapping[str, Any]) -> None:
+def check_graph(request: Prepare, selected: Collection[str], nodes: Mapping[str, Any]) -> None:
     """Compare what dbt itself selects in the image, and the order it needs, with the DAG."""
-    kinds = _BUILT + _TESTS if survey.tests_matter else _BUILT
-    if extra := [uid for uid in set(selected).difference(survey.listed) if uid.startswith(kinds)]:
+    kinds = _BUILT + _TESTS if request.tests_matter else _BUILT
+    if extra := [uid for uid in set(selected).difference(request.listed) if uid.startswith(kinds)]:
         raise MismatchError(f"The image's project has {_some(extra)}, for which the manifest gave no task. {_REBUILD}")
-    if unwanted := [uid for uid in planned if uid not in selected and uid.startswith(kinds)]:
+    if unwanted := [uid for uid in request.nodes if uid not in selected and uid.startswith(kinds)]:
         raise MismatchError(f"The manifest selects {_some(unwanted)}, and the image's project does not. {_REBUILD}")
-    for uid, parents in survey.parents.items():
+    for uid, parents in request.parents.items():
         if uid in nodes and (new := set(nodes[uid].depends_on_nodes).difference(parents)):
             raise MismatchError(f"In the image {uid} depends on {_some(new)}; in the manifest it does not. {_REBUILD}")
 

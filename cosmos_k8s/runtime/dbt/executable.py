@@ -6,16 +6,27 @@ import signal
 import subprocess
 from collections import deque
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
-from cosmos_k8s.protocol.requests import Job, Survey
+from cosmos_k8s.protocol.records import Exported, NotWritten, Parsed, Writing
+from cosmos_k8s.protocol.requests import (
+    BuildNodes,
+    ExportFiles,
+    Invocation,
+    ListRelations,
+    Prepare,
+    Request,
+    Resumable,
+    RunCommand,
+)
 from cosmos_k8s.protocol.reruns import is_fragile
 from cosmos_k8s.runtime import workspace
 from cosmos_k8s.runtime.dbt import checks
 from cosmos_k8s.runtime.dbt.commands import commands, shared_arguments
 from cosmos_k8s.runtime.dbt.manifest_file import Manifest, selection
 from cosmos_k8s.runtime.dbt.results import write_result
-from cosmos_k8s.runtime.dbt.selection import Project, take_survey
+from cosmos_k8s.runtime.dbt.selection import Project, describe, resolve
 from cosmos_k8s.runtime.journal import Journal
 
 _SCHEMAS = """
@@ -25,46 +36,47 @@ _SCHEMAS = """
 _LOGIN = "{% do run_query('select 1') %}select 1"
 
 
-def run_job(job: Job, folders: workspace.Folders, journal: Journal) -> bool:
+def run_request(request: Request, folders: workspace.Folders, journal: Journal) -> bool:
     """Return whether dbt was content, or raise what stopped it."""
-    dbt = _Dbt(job, folders, journal)
-    if job.install_deps:
+    invocation = request.invocation
+    dbt = _Dbt(invocation, folders, journal)
+    if invocation.install_deps:
         dbt.call(["deps"])
     dbt.call(["parse"])
     manifest = Manifest(dbt.target / "manifest.json")
     metadata, nodes = manifest.metadata, checks.graph_nodes(manifest)
-    journal.write(
-        "parsed",
+    parsed = Parsed(
         target={"type": metadata["adapter_type"]},
         fingerprint=manifest.fingerprint,
         dbt_version=metadata["dbt_version"],
-        invocation_id=job.invocation_id or metadata["invocation_id"],
-        started_at=job.now,
+        invocation_id=invocation.invocation_id or metadata["invocation_id"],
+        started_at=invocation.now,
     )
-    checks.check_job(job, nodes, manifest.fingerprint)
+    journal.write(parsed)
+    checks.check_request(request, nodes, manifest.fingerprint)
     content = True
-    if job.survey:
-        _prepare(job, job.survey, dbt, nodes, journal)
-    elif job.role == "files":
-        dbt.call([*job.command, *job.command_flags])
-    else:
-        _check_retry(job, manifest)
-        for command, chosen in commands(job):
-            if chosen is None or not chosen.issubset(job.done):
+    if isinstance(request, Prepare | ListRelations):
+        _resolve(request, dbt, manifest, journal)
+    elif isinstance(request, ExportFiles):
+        dbt.call([*request.command, *invocation.command_flags])
+    elif isinstance(request, Resumable):
+        _check_retry(request, manifest)
+        for command, chosen in commands(request):
+            if chosen is None or not chosen.issubset(request.done):
                 content &= dbt.run(command, chosen, manifest)
-    if job.exports:
-        journal.write("exported", paths=workspace.set_aside(job.exports, folders.work))
+    if isinstance(request, Prepare | ExportFiles) and request.exports:
+        journal.write(Exported(workspace.export(request.exports, folders.work)))
     return content
 
 
-def _check_retry(job: Job, manifest: Manifest) -> None:
+def _check_retry(request: Resumable, manifest: Manifest) -> None:
     """dbt's command can neither leave nodes out of its own selection, nor run hooks alone."""
-    if job.role == "command" and (appended := _fragile(job.done, manifest)):
+    if isinstance(request, RunCommand) and (appended := _fragile(request.done, manifest)):
         raise checks.MismatchError(
             f"An earlier try built {min(appended)}, and running the command again could add its rows twice; "
             "run the rest with a narrower selection."
         )
-    if job.nodes and set(job.nodes).issubset(job.done):  # noqa: SIM102
+    if isinstance(request, BuildNodes) and set(request.nodes).issubset(request.done):  # noqa: SIM102
         if any("on-run-end" in node.tags for node in manifest.nodes.values()):
             raise checks.MismatchError(
                 "An earlier try built every node and then failed, perhaps in on-run-end, which cannot run alone; "
@@ -77,22 +89,27 @@ def _fragile(unique_ids: Iterable[str], manifest: Manifest) -> set[str]:
     return {uid for uid in models if is_fragile(manifest.nodes[uid].settings, manifest.metadata["adapter_type"])}
 
 
-def _prepare(job: Job, survey: Survey, dbt: "_Dbt", nodes: dict[str, Any], journal: Journal) -> None:
+def _resolve(request: Prepare | ListRelations, dbt: "_Dbt", manifest: Manifest, journal: Journal) -> None:
     def ask(include: list[str], exclude: list[str]) -> set[str]:
         return dbt.list([*(["--select", *include] if include else []), *(["--exclude", *exclude] if exclude else [])])
 
-    record = take_survey(job, survey, Project(nodes, {}, dbt.list(survey.selection), ask, set, ()))
-    journal.write("survey", **record | {"has_end_hooks": False})  # each command runs the hooks itself
-    chosen = (nodes[uid] for uid in record["selected"] or job.nodes if uid in nodes)
+    nodes = checks.graph_nodes(manifest)
+    project = Project(nodes, {}, dbt.list(request.selection), ask, set, (), _fragile(nodes, manifest).__contains__)
+    if isinstance(request, ListRelations):
+        return journal.write(describe(project, project.listed))
+    resolved = resolve(request, project)
+    journal.write(replace(resolved, has_end_hooks=False))  # each command runs the hooks itself
+    chosen = (nodes[uid] for uid in resolved.selected or request.nodes if uid in nodes)
     tables = (n for n in chosen if n.resource_type in ("model", "seed", "snapshot") or n.settings.get("store_failures"))
     schemas = json.dumps(sorted({(node.database, node.schema) for node in tables}, key=str), ensure_ascii=False)
-    dbt.call(["compile", "--inline", _LOGIN if job.dry else _SCHEMAS % schemas.replace("[null,", "[none,")])
+    dbt.call(["compile", "--inline", _LOGIN if request.login_only else _SCHEMAS % schemas.replace("[null,", "[none,")])
+    return None
 
 
 class _Dbt:
-    def __init__(self, job: Job, folders: workspace.Folders, journal: Journal) -> None:
+    def __init__(self, invocation: Invocation, folders: workspace.Folders, journal: Journal) -> None:
         self.target = folders.work / "target"
-        self._job, self._journal, self._shared = job, journal, shared_arguments(job, folders)
+        self._invocation, self._journal, self._shared = invocation, journal, shared_arguments(invocation, folders)
 
     def call(self, command: list[str], *, silently: bool = False) -> list[str]:
         """Return the output that was not logged, or raise with the end of it."""
@@ -112,7 +129,7 @@ class _Dbt:
         # Nothing tells when such a model starts to write, so it counts as writing until its result says otherwise.
         fragile = _fragile(chosen or nodes, manifest) if command[0] in ("build", "run") else set()
         for uid in fragile:
-            self._journal.write("writing", node=uid)
+            self._journal.write(Writing(uid))
         try:
             code, lines = self._spawn([*command, *(selection(chosen, nodes) if chosen else ())])
         finally:
@@ -124,14 +141,19 @@ class _Dbt:
         reported = {row["unique_id"] for row in rows if row["status"] != "skipped"}
         if code not in (0, 1) or (code and not rows):
             raise RuntimeError(_error(lines))
-        self._journal.write("idle", nodes=sorted(fragile - reported))
+        self._journal.write(NotWritten(sorted(fragile - reported)))
         if extra := {uid for uid in reported - chosen if not uid.startswith("operation.")} if chosen else None:
             raise checks.MismatchError(f"dbt also ran {min(extra)}, which has the same name; rename one of the two.")
         return not code
 
     def _spawn(self, command: Any, *, silently: bool = False) -> tuple[int, deque[str]]:
-        job, lines = self._job, deque[str](maxlen=None if silently else 40)
-        arguments = [str(job.dbt_executable), *(() if silently else job.global_flags), *command, *self._shared]
+        invocation, lines = self._invocation, deque[str](maxlen=None if silently else 40)
+        arguments = [
+            str(invocation.dbt_executable),
+            *(() if silently else invocation.global_flags),
+            *command,
+            *self._shared,
+        ]
         env = os.environ | {"DBT_WRITE_JSON": "true", "DBT_TARGET_PATH": str(self.target), "PYTHONUNBUFFERED": "1"}
         if env.get("DBT_LOG_LEVEL_FILE") == "none":
             env["DBT_LOG_LEVEL_FILE"] = "error"  # Fusion has no such level

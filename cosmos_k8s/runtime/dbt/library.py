@@ -10,11 +10,12 @@ from dbt.cli.main import dbtRunner
 from dbt_common.context import set_invocation_context
 
 from cosmos_k8s.protocol import layout
-from cosmos_k8s.protocol.requests import Job, Survey
+from cosmos_k8s.protocol.records import Exported
+from cosmos_k8s.protocol.requests import ExportFiles, Prepare, Request
 from cosmos_k8s.protocol.warehouse_errors import is_momentary
 from cosmos_k8s.runtime import workspace
 from cosmos_k8s.runtime.dbt.commands import commands, shared_arguments
-from cosmos_k8s.runtime.dbt.patches import Steering
+from cosmos_k8s.runtime.dbt.patches import Patches
 from cosmos_k8s.runtime.dbt.recorder import Recorder
 from cosmos_k8s.runtime.journal import Journal
 
@@ -22,28 +23,31 @@ from cosmos_k8s.runtime.journal import Journal
 _PAUSES = (1, 2, 3, 4, 5)
 
 
-def run_job(job: Job, folders: workspace.Folders, journal: Journal) -> bool:
+def run_request(request: Request, folders: workspace.Folders, journal: Journal) -> bool:
     """Return whether dbt was content, or raise what stopped it."""
-    shared = shared_arguments(job, folders)
-    if job.install_deps and (error := dbtRunner().invoke(["deps", *shared]).exception):
+    invocation = request.invocation
+    shared = shared_arguments(invocation, folders)
+    if invocation.install_deps and (error := dbtRunner().invoke(["deps", *shared]).exception):
         raise error
 
     recorder = Recorder(journal)
-    steering = Steering(job, recorder)
+    patches = Patches(request, recorder)
     common = [*shared, "--target-path", str(folders.work / "target")]
-    if Path(layout.PARSE_CACHE).exists():
+    # dbt's cache holds what the project made of run_started_at, so each run starts from a parse of its own.
+    if Path(layout.PARSE_CACHE).exists() and not isinstance(request, Prepare):
         common += ["--partial-parse-file-path", layout.PARSE_CACHE]
-    if job.exports:
+    if exports := (request.exports if isinstance(request, Prepare | ExportFiles) else []):
         common.append("--write-json")
-    if job.survey and job.survey.reads_freshness:
-        _measure_sources(job.survey, [*job.global_flags, "source", "freshness", *common], steering)
-    if job.state:
-        common += ["--state", str(workspace.install_state(job.state, folders.work))]
+    if isinstance(request, Prepare) and request.comparison and request.comparison.reads_freshness:
+        _measure_sources(request, [*invocation.global_flags, "source", "freshness", *common], patches)
+    if invocation.state:
+        common += ["--state", str(workspace.install_state(invocation.state, folders.work))]
     content = True
-    for command, steering.nodes in commands(job):
-        content &= _invoke([*job.global_flags, *command, *common], recorder, repeatable=command[0] != "run-operation")
-    if job.exports:
-        journal.write("exported", paths=workspace.set_aside(job.exports, folders.work))
+    for command, patches.nodes in commands(request):
+        arguments = [*invocation.global_flags, *command, *common]
+        content &= _invoke(arguments, recorder, repeatable=command[0] != "run-operation")
+    if exports:
+        journal.write(Exported(workspace.export(exports, folders.work)))
     return content
 
 
@@ -55,14 +59,14 @@ def cancel_queries() -> None:
             adapter.cancel_open_connections()
 
 
-def _measure_sources(survey: Survey, arguments: list[str], steering: Steering) -> None:
+def _measure_sources(request: Prepare, arguments: list[str], patches: Patches) -> None:
     """Leave the sources.json that `source_status:` compares. A stale source is no failure here."""
-    steering.nodes, steering.aside = {uid for uid in survey.parents if uid.startswith("source.")}, True
+    patches.nodes, patches.unrecorded = {uid for uid in request.parents if uid.startswith("source.")}, True
     outcome = dbtRunner().invoke(arguments)
     if outcome.exception:
         raise outcome.exception
-    steering.nodes, steering.aside = None, False
-    steering.unmeasured = [each.node.unique_id for each in outcome.result.results if each.status == "runtime error"]
+    patches.nodes, patches.unrecorded = None, False
+    patches.unmeasured = [each.node.unique_id for each in outcome.result.results if each.status == "runtime error"]
 
 
 def _invoke(arguments: list[str], recorder: Recorder, *, repeatable: bool) -> bool:

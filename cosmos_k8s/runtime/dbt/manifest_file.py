@@ -17,6 +17,7 @@ class Node(SimpleNamespace):
         self.identifier = fields.get("identifier") or fields.get("alias") or fields["name"]
         self.depends_on_nodes = (fields.get("depends_on") or {}).get("nodes") or []
         self.is_ephemeral_model = self.settings.get("materialized") == "ephemeral"
+        self.should_store_failures = self.settings.get("store_failures")
         self.test_metadata = SimpleNamespace(**fields.get("test_metadata") or {})
 
 

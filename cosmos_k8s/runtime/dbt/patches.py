@@ -26,23 +26,32 @@ from dbt.task.run import MicrobatchBatchRunner, RunTask
 from dbt.task.runnable import GraphRunnableTask
 from dbt_common import behavior_flags, invocation
 
-from cosmos_k8s.protocol.requests import Job, Survey
+from cosmos_k8s.protocol.records import Selected, Window
+from cosmos_k8s.protocol.requests import (
+    BuildNodes,
+    ExportFiles,
+    Finish,
+    ListRelations,
+    Prepare,
+    Request,
+    Resumable,
+    RunCommand,
+)
+from cosmos_k8s.protocol.reruns import is_fragile
 from cosmos_k8s.runtime.dbt import checks
 from cosmos_k8s.runtime.dbt.recorder import Recorder
-from cosmos_k8s.runtime.dbt.selection import Project, take_survey
-
-_HOOKS = {"prepare": ("on-run-start",), "finish": ("on-run-end",)}
+from cosmos_k8s.runtime.dbt.selection import Project, describe, resolve
 
 
-class Steering:
-    def __init__(self, job: Job, recorder: Recorder) -> None:
+class Patches:
+    def __init__(self, request: Request, recorder: Recorder) -> None:
         self.nodes: set[str] | None = None  # of the next invocation; None leaves the choice to dbt
-        self.aside = job.role == "files"  # the next invocation has no hooks, and its results are not the job's
+        self.unrecorded = isinstance(request, ExportFiles)  # the next invocation has no hooks and gives no results
         self.unmeasured: list[str] = []
-        self._job = job
+        self._request, self._invocation = request, request.invocation
         self._recorder = recorder
-        self._windows = dict(job.windows)
-        self._idle = job.role in _HOOKS  # runs hooks and no node
+        self._windows = dict(request.windows) if isinstance(request, Resumable) else {}
+        self._idle = not isinstance(request, Resumable)  # runs hooks and no node
         self._started = False
 
         wrap(ManifestLoader, "load", self._load)
@@ -57,27 +66,29 @@ class Steering:
             MicrobatchBatchRunner, "should_run_in_parallel", lambda may, batch: batch.config.threads > 1 and may(batch)
         )
         behavior_flags.BehaviorFlagRendered._default_source = staticmethod(_flag_owner)
-        if job.dry:
+        if isinstance(request, ListRelations):
+            GraphRunnableTask.create_schemas = lambda *_: None
+        elif isinstance(request, Prepare) and request.login_only:
             GraphRunnableTask.create_schemas = lambda task, adapter, schemas: adapter.debug_query()
-        if job.role != "command":
+        if not isinstance(request, RunCommand):
             wrap(ConfiguredTask, "compile_manifest", self._link)
             wrap(BuildTask, "compile_manifest", self._link)
 
     def _load(self, original: Any, loader: Any) -> Any:
         config = loader.root_project
-        if self._job.invocation_id and self._job.now:
-            invocation._INVOCATION_ID = self._job.invocation_id
-            tracking.active_user.run_started_at = datetime.fromisoformat(self._job.now)
+        if self._invocation.invocation_id and self._invocation.now:
+            invocation._INVOCATION_ID = self._invocation.invocation_id
+            tracking.active_user.run_started_at = datetime.fromisoformat(self._invocation.now)
         self._recorder.connecting(config.credentials)
         if config.query_comment and config.query_comment.comment == DEFAULT_QUERY_COMMENT:
-            ids = {key: re.sub(r"[^\w.:+~-]", "_", value) for key, value in self._job.trace.items()}
+            ids = {key: re.sub(r"[^\w.:+~-]", "_", value) for key, value in self._invocation.trace.items()}
             update = f"{{%- do comment_dict.update({json.dumps(ids)}) -%}}{{{{ return("
             config.query_comment.comment = DEFAULT_QUERY_COMMENT.replace("{{ return(", update)
         manifest = original(loader)
         self._recorder.parsed(
             manifest, config.credentials, in_full=not (loader.skip_parsing or loader.partially_parsing)
         )
-        checks.check_job(self._job, checks.graph_nodes(manifest), checks.fingerprint(manifest))
+        checks.check_request(self._request, checks.graph_nodes(manifest), checks.fingerprint(manifest))
         return manifest
 
     def _link(self, original: Any, task: Any) -> None:
@@ -98,12 +109,13 @@ class Steering:
         task.graph = Graph(linker.graph)
 
     def _select(self, original: Any, selector: Any, spec: Any, **options: Any) -> tuple[set[str], set[str]]:
-        if self.nodes is None and self._job.survey:
-            self.nodes = self._survey(self._job.survey, selector, partial(original, selector), spec)
+        request = self._request
+        if self.nodes is None and isinstance(request, Prepare | ListRelations):
+            self.nodes = self._resolve(request, selector, partial(original, selector), spec)
         chosen = original(selector, spec, **options)[0] if self.nodes is None else self.nodes
-        left = chosen.difference(self._job.done, self._recorder.good)
-        if self._job.role in _HOOKS or not (self._job.done or self._recorder.good):
+        if not (isinstance(request, Resumable) and (request.done or self._recorder.good)):
             return chosen, set()
+        left = chosen.difference(request.done, self._recorder.good)
         # With nothing selected dbt would not run the hooks, and one of those may be what failed.
         if not any(not selector.manifest.expect(uid).is_ephemeral_model for uid in selector.filter_selection(left)):
             self._idle = True
@@ -111,50 +123,59 @@ class Steering:
         self._idle = False
         return left, set()
 
-    def _survey(self, survey: Survey, selector: Any, select: Callable[..., Any], spec: Any) -> set[str]:
+    def _resolve(
+        self, request: Prepare | ListRelations, selector: Any, select: Callable[..., Any], spec: Any
+    ) -> set[str]:
         def ask(include: list[str], exclude: list[str]) -> set[str]:
             return set(select(parse_difference(include or None, exclude or None), warn_on_no_nodes=False)[0])
 
         nodes, descendants = checks.graph_nodes(selector.manifest), selector.full_graph.select_children
-        project = Project(nodes, self._recorder.address, select(spec)[0], ask, descendants, self.unmeasured)
-        record = take_survey(self._job, survey, project)
-        self._recorder.journal.write("survey", **record)
-        self._started = not record["builds"]  # as under dbt, a run of nothing has no hooks
-        chosen = set(self._job.nodes)
-        return chosen.intersection(record["selected"] or chosen) if record["builds"] else chosen
+
+        def is_unsafe(uid: str) -> bool:
+            return uid.startswith("model.") and is_fragile(nodes[uid].config.to_dict(), self._recorder.address["type"])
+
+        project = Project(nodes, self._recorder.address, select(spec)[0], ask, descendants, self.unmeasured, is_unsafe)
+        if isinstance(request, ListRelations):
+            self._recorder.journal.write(describe(project, selector.filter_selection(project.listed)))
+            return project.listed
+        resolved = resolve(request, project)
+        self._recorder.journal.write(resolved)
+        self._started = not resolved.builds  # as under dbt, a run of nothing has no hooks
+        chosen = set(request.nodes)
+        return chosen.intersection(resolved.selected or chosen) if resolved.builds else chosen
 
     def _hooks(self, original: Any, task: Any, hook_type: str) -> Any:
-        wanted = _HOOKS.get(self._job.role, ("on-run-start", "on-run-end")) if self._job.hooks else ()
-        if self.aside or hook_type not in wanted or (hook_type == "on-run-start" and self._started):
+        wanted = _wanted_hooks(self._request)
+        if self.unrecorded or hook_type not in wanted or (hook_type == "on-run-start" and self._started):
             return []
         return original(task, hook_type)
 
     def _execute(self, original: Any, task: Any) -> Any:
-        if self.aside:
+        if self.unrecorded:
             return original(task)
         for hook in task.node_results:
             self._recorder.result(hook)
         if self._recorder.errors:  # before 1.12, dbt builds on after a failed on-run-start
             return task.node_results
         self._started = True
-        if self._job.role == "finish":
+        if isinstance(self._request, Finish):
             nodes = checks.graph_nodes(task.manifest) | task.manifest.exposures | task.manifest.saved_queries
-            return list(_revive((each for each in self._job.results if each["unique_id"] in nodes), nodes))
+            return list(_revive((each for each in self._request.results if each["unique_id"] in nodes), nodes))
         if self._idle:
             return []
         unit_tests = getattr(task, "model_to_unit_test_map", {})
         selected = [node.unique_id for node in task._flattened_nodes if not node.is_ephemeral_model]
-        self._recorder.journal.write("selected", nodes=selected + [t for m in selected for t in unit_tests.get(m, ())])
+        self._recorder.journal.write(Selected(selected + [t for m in selected for t in unit_tests.get(m, ())]))
         return original(task)
 
     def _handle_result(self, original: Any, task: Any, result: Any) -> None:
         original(task, result)
-        if not self.aside:
+        if not self.unrecorded:
             self._recorder.result(result)
 
     def _batch_end(self, original: Any, builder: Any) -> Any:
-        if self._job.now:
-            builder.default_end_time = datetime.fromisoformat(self._job.now)
+        if self._invocation.now:
+            builder.default_end_time = datetime.fromisoformat(self._invocation.now)
         return original(builder)
 
     def _batch_start(self, original: Any, builder: Any, checkpoint: Any) -> Any:
@@ -163,8 +184,19 @@ class Steering:
         if uid in self._windows:
             start = min(start, datetime.fromisoformat(self._windows[uid]))
         self._windows[uid] = start.isoformat()
-        self._recorder.journal.write("window", node=uid, start=self._windows[uid])
+        self._recorder.journal.write(Window(uid, self._windows[uid]))
         return start
+
+
+def _wanted_hooks(request: Request) -> tuple[str, ...]:
+    match request:
+        case Prepare(hooks=True):
+            return ("on-run-start",)
+        case Finish():
+            return ("on-run-end",)
+        case RunCommand() | BuildNodes(hooks=True):
+            return "on-run-start", "on-run-end"
+    return ()
 
 
 def wrap(owner: Any, name: str, replacement: Callable[..., Any]) -> None:

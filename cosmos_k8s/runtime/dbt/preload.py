@@ -31,7 +31,7 @@ from cosmos_k8s.runtime.dbt.patches import wrap
 _SHARED = sys.stdlib_module_names | {"dbt", "dbt_common", "agate", "jinja2", "jsonschema", "networkx", "sqlparse"}
 
 
-class Warmth:
+class Preloader:
     def __init__(self) -> None:
         self._cache, self._hints = Path(layout.PARSE_CACHE), Path(layout.WORK_DIR, "hints")
         self._hints.mkdir()

@@ -8,10 +8,11 @@ from dbt.artifacts.schemas.freshness import process_freshness_result
 from dbt.artifacts.schemas.run import process_run_result
 from dbt_common.invocation import get_invocation_id
 
+from cosmos_k8s.protocol.records import GOOD_STATUSES, Parsed, Writing
 from cosmos_k8s.protocol.reruns import model_appends
 from cosmos_k8s.runtime.dbt import checks
 from cosmos_k8s.runtime.dbt.results import write_result
-from cosmos_k8s.runtime.journal import GOOD_STATUSES, Journal
+from cosmos_k8s.runtime.journal import Journal
 
 # The parts of a target that say where the warehouse is. Others can hold a token.
 _ADDRESS = ("host", "port", "account", "account_id", "server", "software_host", "region", "region_name", "role_arn")
@@ -48,8 +49,7 @@ class Recorder:
         if "path" in info:
             target["path"] = self.journal.scrub(str(info["path"]).partition("?")[0])
         self.address = target | {"type": credentials.type}
-        self.journal.write(
-            "parsed",
+        parsed = Parsed(
             parse="full" if in_full else "partial",
             target=self.address,
             fingerprint=checks.fingerprint(manifest),
@@ -57,6 +57,7 @@ class Recorder:
             invocation_id=get_invocation_id(),
             started_at=tracking.active_user.run_started_at.isoformat(),
         )
+        self.journal.write(parsed)
 
     def on_event(self, event: Any) -> None:
         name = event.info.name
@@ -97,4 +98,4 @@ class Recorder:
         if uid.startswith("model.") and uid not in self.writing:  # noqa: SIM102
             if model_appends(self._manifest.nodes[uid].config.to_dict(), self._adapter_type):
                 self.writing.add(uid)
-                self.journal.write("writing", node=uid)
+                self.journal.write(Writing(uid))

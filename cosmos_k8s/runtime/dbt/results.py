@@ -3,6 +3,7 @@
 from pathlib import PurePosixPath
 from typing import Any
 
+from cosmos_k8s.protocol.records import Result
 from cosmos_k8s.runtime.journal import Journal
 
 
@@ -13,7 +14,7 @@ def write_result(journal: Journal, row: dict[str, Any], node: Any, manifest: Any
     if "adapter_response" in row:
         row["adapter_response"] = journal.scrub(row["adapter_response"])
     place = {key: getattr(node, key, None) for key in ("name", "database", "schema", "alias")}
-    journal.write("result", row=row, details=_details(node, manifest) if node else {"reads": {}}, **place)
+    journal.write(Result(row=row, details=_details(node, manifest) if node else {"reads": {}}, **place))
 
 
 def _details(node: Any, manifest: Any) -> dict[str, Any]:

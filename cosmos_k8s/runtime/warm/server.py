@@ -1,9 +1,8 @@
-"""A warm pod's main process: imports dbt once, then forks a runner for each job that a visitor brings.
+"""A warm pod's main process: imports dbt once, then forks a runner for each job that a client brings.
 
 It never reads a job itself, so no task's credentials, vars or environment can reach another's process.
 """
 
-import base64
 import gc
 import json
 import os
@@ -19,11 +18,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from cosmos_k8s.protocol import layout
-from cosmos_k8s.protocol.requests import Job
+from cosmos_k8s.protocol.requests import Prepare
 from cosmos_k8s.runtime import runner, workspace
 from cosmos_k8s.runtime.journal import Journal
 
-# The container's end kills the visitors, which may still be sending what the cancelled jobs left.
+# The container's end kills the clients, which may still be sending what the cancelled jobs left.
 _FAREWELL_SECONDS = 2
 _REQUEST_SECONDS = 120
 _HOLD_SECONDS = 24 * 3600
@@ -36,14 +35,14 @@ def main() -> None:
     Path(layout.JOBS_DIR).mkdir(exist_ok=True)
     listener = socket.socket(socket.AF_UNIX)
     listener.bind(layout.SOCKET)
-    listener.listen(1024)  # visitors queue here while dbt is imported
+    listener.listen(1024)  # clients queue here while dbt is imported
     workspace.set_defaults()
     workspace.install_cache()
-    warmth = None
+    preloader = None
     with suppress(ImportError):  # each job then reports it
-        from cosmos_k8s.runtime.dbt.preload import Warmth
+        from cosmos_k8s.runtime.dbt.preload import Preloader
 
-        warmth = Warmth()
+        preloader = Preloader()
 
     # From here on it waits its turn, in each fork too, until the runner is ready for it.
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
@@ -52,14 +51,14 @@ def main() -> None:
     while signal.SIGTERM not in signal.sigpending():
         waiting = select.select([listener], [], [], 0.2)[0]
         _reap(jobs)
-        if warmth:
-            warmth.refresh()
+        if preloader:
+            preloader.refresh()
         if waiting:
-            with listener.accept()[0] as visitor:
+            with listener.accept()[0] as client:
                 if (pid := os.fork()) == 0:
                     try:
                         listener.close()
-                        _serve(visitor, warmth.learn if warmth else None)
+                        _serve(client, preloader.learn if preloader else None)
                     finally:
                         os._exit(0)
             jobs.add(pid)
@@ -91,12 +90,12 @@ def _reap(jobs: set[int]) -> None:
             jobs.discard(pid)
 
 
-def _serve(visitor: socket.socket, learn: Callable[[Path, bool], None] | None) -> None:
-    with visitor, visitor.makefile("rb") as stream:
-        visitor.settimeout(_REQUEST_SECONDS)
-        visitor.sendall(b".")
-        request = json.loads(stream.readline())
-        folders = workspace.Folders(Path(layout.JOBS_DIR, request["id"]), Path(layout.PRIVATE_DIR, request["id"]))
+def _serve(client: socket.socket, learn: Callable[[Path, bool], None] | None) -> None:
+    with client, client.makefile("rb") as stream:
+        client.settimeout(_REQUEST_SECONDS)
+        client.sendall(b".")
+        job, files = json.loads(stream.readline()), workspace.unpack(stream.readline())
+        folders = workspace.Folders(Path(layout.JOBS_DIR, job["id"]), Path(layout.PRIVATE_DIR, job["id"]))
         # Both of these fail for a job that was sent before, or cancelled before it came.
         with (folders.work / "pid").open("x") as file:
             file.write(str(os.getpid()))
@@ -104,15 +103,13 @@ def _serve(visitor: socket.socket, learn: Callable[[Path, bool], None] | None) -
     os.dup2(os.open(folders.work / "log", os.O_WRONLY | os.O_APPEND), 1)
 
     # A pod of the task's own has a deadline too, in case the task is dead.
-    deadline = threading.Timer(request["deadline"], os.kill, (os.getpid(), signal.SIGTERM))
+    deadline = threading.Timer(job["deadline"], os.kill, (os.getpid(), signal.SIGTERM))
     deadline.daemon = True
     deadline.start()
 
-    files = workspace.mounted_files() | {name: base64.b64decode(text) for name, text in request["files"].items()}
-    job = Job.decode(request["job"].encode())
-    code = runner.perform(job, files, folders, journal)
+    request, code = runner.perform(workspace.mounted_files() | files, folders, journal)
     shutil.rmtree(folders.profile, ignore_errors=True)
     if learn and code == 0:
-        learn(folders.work / "target", job.role == "prepare")
+        learn(folders.work / "target", isinstance(request, Prepare))
     journal.close()
     shutil.rmtree(folders.work / "target", ignore_errors=True)
