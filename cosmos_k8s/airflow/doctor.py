@@ -10,17 +10,20 @@ from typing import Any
 from airflow.sdk.execution_time import macros
 from airflow.sdk.execution_time.context import ConnectionAccessor, VariableAccessor
 
-from cosmos_k8s.airflow.attempt import Attempt
 from cosmos_k8s.airflow.compat.versions import conf, load_dags
 from cosmos_k8s.airflow.operators.base import DbtOperator
 from cosmos_k8s.airflow.operators.commands import DbtCommandOperator, DbtDocsOperator
 from cosmos_k8s.airflow.operators.prepare import DbtPrepareOperator
 from cosmos_k8s.airflow.task import pod_request
+from cosmos_k8s.airflow.task.spec import backend_of, cluster_of, sample_pod
 from cosmos_k8s.backends.kubernetes import probes
 from cosmos_k8s.backends.kubernetes.client import Cluster
-from cosmos_k8s.backends.kubernetes.manifests import container
+from cosmos_k8s.backends.kubernetes.status import container
 from cosmos_k8s.errors import ConfigError, suggest
 from cosmos_k8s.execution.failure import Failure, Kind
+from cosmos_k8s.execution.host import Host
+from cosmos_k8s.execution.run import run
+from cosmos_k8s.protocol.requests import Invocation, Prepare
 from cosmos_k8s.settings.config import ExecutionMode, ProfileConfig
 
 _START_SECONDS = 300
@@ -79,7 +82,7 @@ def _task_checks(operator: DbtOperator, seen: dict[object, bool]) -> Iterator[Fi
     cluster = yield from _cluster_checks(operator, context, seen)
     if not cluster:
         return
-    subject, pod = f"{operator.dag_id}: {operator.task_id}", pod_request.sample(operator, context)
+    subject, pod = f"{operator.dag_id}: {operator.task_id}", sample_pod(operator, context)
     try:
         probes.admit(cluster, pod)
     except Failure as failure:
@@ -87,18 +90,18 @@ def _task_checks(operator: DbtOperator, seen: dict[object, bool]) -> Iterator[Fi
         return
     yield Finding(f"{subject}: pod admission")
     if isinstance(operator, DbtPrepareOperator):
-        yield from _pod_checks(operator, context, container(pod, operator.base_container_name)["image"])
+        yield from _pod_checks(operator, context, container(pod)["image"])
 
 
 def _cluster_checks(operator: DbtOperator, context: Any, seen: dict[object, bool]) -> Any:
     """Yield findings, once for each place and need. Return the cluster if a pod could run there."""
-    cluster = operator.cluster(pod_request.draft(operator, context)["metadata"]["namespace"])
+    cluster = cluster_of(operator, pod_request.build(operator, context)["metadata"]["namespace"])
     optional = {"events": "Messages will not say why a pod is waiting."}
     has_state = isinstance(operator, DbtPrepareOperator) and operator.dbt_run.render_config.state_select
     is_warm = operator.execution_config.execution_mode is ExecutionMode.KUBERNETES_WARM
     if not (is_warm or has_state or isinstance(operator, DbtDocsOperator)):
         optional["pods/exec"] = "Every pod will parse the project in full, and no manifest can be stored."
-    if operator.profile_config.secret_name and not has_state:
+    if operator.profile_config.secret_name and probes.allows(cluster, "pods/exec", "create"):
         optional["secrets"] = "Every pod will parse the project in full."
     key = (cluster.api.api_client.configuration.host, cluster.namespace, *optional)
     if key not in seen:
@@ -129,13 +132,17 @@ def _pod_checks(operator: DbtPrepareOperator, context: Any, image: str) -> Itera
     operator.deferrable, operator.callbacks, operator.get_logs = False, [], False
     operator.on_finish_action = type(operator.on_finish_action)("delete_pod")
     operator.schedule_timeout_seconds = operator.startup_timeout_seconds = _START_SECONDS
-    work = operator.survey(context)
-    work = replace(work, job=replace(work.job, dry=True, hooks=False), sharing=None)
-    outcome = Attempt(operator, context, work, None).run()
+    operator.own_pod = True
+
+    def request(invocation: Invocation) -> Prepare:
+        return replace(operator.request(context, invocation), login_only=True, hooks=False, share_cache=False)
+
+    spec, host = operator.run_spec(context, "prepare", None, request, marker="doctor"), Host()
+    outcome = run(spec, backend_of(operator, context, spec.where, host), host)
     failure, report = outcome.failure, outcome.report
     steps = {
         f"image {image} runs dbt": report.started and not (failure and failure.kind is Kind.IMAGE),
-        "its project matches the manifest": bool(report.survey),
+        "its project matches the manifest": bool(report.resolved),
         "the warehouse login works from a pod": not failure,
     }
     for step, passed in steps.items():

@@ -12,6 +12,8 @@ from cosmos_k8s.protocol import layout, requests
 
 Files = dict[str, bytes]
 
+NO_IMAGE = "No image is set; give ExecutionConfig(image=...) an image that has dbt and the project."
+
 
 def request_files(request: requests.Request, profile: Profile) -> Files:
     own = {layout.REQUEST_PART: requests.encode(request), layout.SCRUB_FILE: json.dumps(profile.secrets).encode()}

@@ -34,6 +34,24 @@ class Failure(CosmosK8sError):
         self.message = message
         self.retry = retry
 
+    def adding(self, sentence: str, *, retry: bool = True) -> "Failure":
+        """Return it with a further sentence in its first line."""
+        first, newline, detail = self.message.partition("\n")
+        return Failure(self.kind, f"{first} {sentence}{newline}{detail}", retry=self.retry and retry)
 
-def killed() -> Failure:
-    return Failure(Kind.STOPPED, "Airflow told the task to stop, so dbt was stopped.", retry=True)
+
+class KilledError(Failure):
+    def __init__(self) -> None:
+        super().__init__(Kind.STOPPED, "Airflow told the task to stop, so dbt was stopped.", retry=True)
+
+
+class LostError(Failure):
+    """A job's results are gone."""
+
+
+class RootImageError(Failure):
+    """The image names no numeric non-root user, so the pod needs one."""
+
+
+class NotStartedError(Failure):
+    """A warm pod never took the job, so another may."""

@@ -90,6 +90,10 @@ class DbtNode(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         return self.config.get("materialized") == "ephemeral"
 
     @property
+    def has_table(self) -> bool:
+        return not self.is_test or bool(self.config.get("store_failures"))
+
+    @property
     def is_fragile(self) -> bool:
         """Whether running the node twice may add its rows twice, or leave a gap."""
         return self.resource_type is DbtResourceType.MODEL and is_fragile(self.config, self.adapter_type)

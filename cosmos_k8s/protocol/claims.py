@@ -10,14 +10,28 @@ every claim that it begins, and EVERYTHING covers all.
 
 import fcntl
 import zlib
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 EVERYTHING = "*"
+# The parts of a target that say which warehouse it is, however one logs in.
+_WAREHOUSE = ("type", "host", "server", "software_host", "account", "region_name", "path")
 
 
 def claim(*parts: str) -> str:
     """Case is ignored, as most warehouses ignore it. Two relations with one checksum only take turns."""
     return ".".join(f"{zlib.crc32(part.lower().encode()):08x}" for part in parts)
+
+
+def name_of(claimed: str) -> str:
+    """The claim on every relation of the same name."""
+    return claimed.partition(".")[0]
+
+
+def on_relations(relations: Mapping[str, str], address: Mapping[str, object]) -> tuple[str, ...]:
+    """The claims for building these nodes. An address with only the adapter's type stands for any warehouse."""
+    warehouse = [repr([str(address[key]) for key in _WAREHOUSE if address.get(key)])] if len(address) > 1 else []
+    written = (relation for uid, relation in relations.items() if not uid.startswith("source."))
+    return tuple(sorted({claim(relation.rpartition(".")[2], relation, *warehouse) for relation in written}))
 
 
 def overlap(ours: Collection[str], theirs: Collection[str]) -> bool:

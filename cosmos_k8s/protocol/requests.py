@@ -62,6 +62,7 @@ class RunCommand(Resumable):
     """Run one dbt command, with its own selection and the project's hooks."""
 
     command: list[str]
+    selection: list[str] = field(default_factory=list)  # those of its flags that `dbt ls` takes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,7 +70,7 @@ class ListRelations(_Request):
     """Say what a command would write, and run nothing."""
 
     command: list[str]
-    selection: list[str]  # those of its flags that `dbt ls` takes
+    selection: list[str]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -49,5 +49,5 @@ def test_a_task_that_is_cut_off_in_its_test_appends_once_and_the_next_run_builds
     assert (outcome(run, "held"), rows(warehouse, "held")) == (("success", 1 if deferrable else 2, None), 1)
     assert warehouse.sql("select left(dbt, 4) from analytics.child") == [(version,)]
     assert dag.trigger().wait("success").task(task("held"))["state"] == "skipped"
-    assert airflow.api.call("GET", "variables")["variables"] == []
+    assert [each["key"] for each in airflow.api.call("GET", "variables")["variables"]] == ["cosmos_k8s.airflow_id"]
     kube.assert_clean()

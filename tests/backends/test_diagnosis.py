@@ -8,9 +8,9 @@ from cosmos_k8s.execution.failure import Kind
 DIGEST = "sha256:" + "a" * 64
 
 
-def pod(container=None, **state):
+def pod(container=None, image="shop:1", **state):
     statuses = [{"name": "base", "image": "shop:1", **container}] if container else []
-    spec = {"containers": [{"name": "base", "image": "shop:1"}], "activeDeadlineSeconds": 60}
+    spec = {"containers": [{"name": "base", "image": image}], "activeDeadlineSeconds": 60}
     return {"metadata": {"name": "orders-1"}, "spec": spec, "status": {"containerStatuses": statuses, **state}}
 
 
@@ -27,15 +27,13 @@ def pod(container=None, **state):
     ],
 )
 def test_what_kubernetes_did_is_named_and_retried(state, kind, words):
-    failure = diagnosis.interruption(pod(**state), "base", "orders", gone=False)
+    failure = diagnosis.interruption(pod(**state), "orders", gone=False)
     assert (failure.kind, failure.retry, words in failure.message) == (kind, True, True)
 
 
 def test_a_busy_registry_is_waited_for_and_an_unreachable_one_is_retried():
     def pulling(message):
-        return diagnosis.cannot_start(
-            pod({"state": {"waiting": {"reason": "ErrImagePull", "message": message}}}), "base"
-        )
+        return diagnosis.cannot_start(pod({"state": {"waiting": {"reason": "ErrImagePull", "message": message}}}))
 
     assert pulling("429 Too Many Requests") is None
     assert pulling("dial tcp: no route to host").retry
@@ -50,5 +48,5 @@ def test_a_busy_registry_is_waited_for_and_an_unreachable_one_is_retried():
     ],
 )
 def test_an_image_is_pinned_only_by_a_digest_of_its_own_repository(requested, pulled, pinned):
-    found = status.pinned_image(pod({"imageID": f"{pulled}@{DIGEST}"}), "base", requested)
+    found = status.image_digest(pod({"imageID": f"{pulled}@{DIGEST}"}, requested))
     assert found == (pinned and f"{pinned}@{DIGEST}")

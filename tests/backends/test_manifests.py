@@ -1,27 +1,20 @@
-import copy
 import random
 
 import pytest
 
-from cosmos_k8s.backends.kubernetes import names
-from cosmos_k8s.backends.kubernetes.manifests import Shape, complete_pod, container, more_memory
-from cosmos_k8s.backends.kubernetes.payload import pack, split
+from cosmos_k8s.backends.kubernetes.manifests import complete_pod, more_memory
+from cosmos_k8s.backends.kubernetes.payload import split
+from cosmos_k8s.backends.kubernetes.status import container
 from cosmos_k8s.errors import ConfigError
-from cosmos_k8s.protocol.requests import Job
-
-SHAPE = Shape(base="base", python="python3", entrypoint=(), deadline_seconds=60, annotations={})
-PROFILE = {"profiles.yml": b"shop: {}"}
+from cosmos_k8s.execution.spec import PodSettings
 
 
-def build(base=None, spec=None, profile=PROFILE, job=None, existing=None):
-    drafted = {
+def build(base=None, spec=None):
+    described = {
         "metadata": {"name": "orders-1"},
         "spec": {"containers": [{"name": "base", "image": "shop:1", **(base or {})}], **(spec or {})},
     }
-    before = copy.deepcopy(drafted)
-    pod = complete_pod(drafted, SHAPE, pack(job or Job("nodes"), profile, (), existing, ()))
-    assert drafted == before
-    return pod
+    return complete_pod(described, PodSettings(manifest=described), "orders", secrets=1)
 
 
 def collector(pod):
@@ -70,13 +63,6 @@ def test_a_guaranteed_pod_stays_guaranteed():
 def test_a_pod_without_an_image_is_refused():
     with pytest.raises(ConfigError, match=r"ExecutionConfig\(image="):
         build({"image": None})
-
-
-def test_the_job_rides_in_an_annotation_only_when_no_secret_is_needed():
-    assert names.JOB in build(profile={}, existing="mine")["metadata"]["annotations"]
-    assert names.JOB not in build()["metadata"]["annotations"]
-    secret_env = Job("nodes", env={"DBT_ENV_SECRET_TOKEN": "x"})
-    assert names.JOB not in build(profile={}, existing="mine", job=secret_env)["metadata"]["annotations"]
 
 
 def test_a_large_blob_is_spread_over_secrets_that_each_fit():

@@ -2,10 +2,11 @@
 
 import pytest
 
-from cosmos_k8s.execution.failure import Failure, Kind
+from cosmos_k8s.execution.failure import Kind
 from cosmos_k8s.execution.results import NodeResult, Report
-from cosmos_k8s.execution.verdict import guard_retry, judge
-from cosmos_k8s.protocol.requests import Job
+from cosmos_k8s.execution.verdict import Verdict, judge, verdicts
+from cosmos_k8s.protocol.records import End
+from cosmos_k8s.protocol.requests import BuildNodes
 
 MODEL, TEST, SOURCE = "model.p.orders", "test.p.unique_orders", "source.p.raw.orders"
 
@@ -14,10 +15,10 @@ def database_error(text, model="orders"):
     return f"Database Error in model {model} (models/{model}.sql)\n  {text}\n  compiled code at target/{model}.sql"
 
 
-def verdict(*results, owed=(), exit_code=0):
+def verdict(*results, also=(), exit_code=0):
     found = {result.unique_id: result for result in results}
-    report = Report(results=found, end={"error": None, "stopped": False, "exit_code": exit_code})
-    return judge(Job("nodes", nodes=[*found, *owed]), report, found)
+    report = Report(results=found, end=End(exit_code=exit_code))
+    return judge(BuildNodes(nodes=[*found, *also]), report)
 
 
 @pytest.mark.parametrize(
@@ -49,7 +50,7 @@ def test_a_warning_is_green():
 
 def test_a_node_without_a_good_result_is_never_green():
     built = NodeResult(unique_id=MODEL, status="success")
-    assert TEST in verdict(built, owed=[TEST]).message
+    assert TEST in verdict(built, also=[TEST]).message
     assert TEST in verdict(built, NodeResult(unique_id=TEST, status="skipped")).message
     assert verdict(NodeResult(unique_id=MODEL, status="success", failed_batches=1)).retry
     assert verdict(built, exit_code=1).kind is Kind.PROJECT
@@ -60,9 +61,8 @@ def test_one_failure_that_no_retry_cures_decides():
     assert not verdict(cut, NodeResult(unique_id=TEST, status="fail")).retry
 
 
-def test_a_model_that_may_have_appended_is_not_retried():
-    evicted = Failure(Kind.EVICTED, "Evicted; a retry can cure it.\ndetail", retry=True)
-    assert guard_retry(evicted, []) is evicted
-    guarded = guard_retry(evicted, [MODEL])
-    assert (guarded.kind, guarded.retry) == (Kind.EVICTED, False)
-    assert guarded.message.startswith(f"Evicted. {MODEL} may already have written rows")
+def test_each_node_of_a_task_has_a_verdict_of_its_own():
+    statuses = {"good": "success", "failed": "error", "blocked": "skipped", "in_doubt": "error"}
+    report = Report(results={uid: NodeResult(unique_id=uid, status=status) for uid, status in statuses.items()})
+    found = verdicts(BuildNodes(nodes=[*statuses, "not_run"]), report, ["in_doubt"])
+    assert found == {verdict.value: verdict for verdict in Verdict}

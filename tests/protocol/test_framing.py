@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from cosmos_k8s.execution.results import read_report
 from cosmos_k8s.execution.verdict import judge
 from cosmos_k8s.protocol import framing
-from cosmos_k8s.protocol.requests import Job
+from cosmos_k8s.protocol.requests import BuildNodes
 
 seeded = settings(derandomize=True, max_examples=150, deadline=None, database=None)
 END = {"is": "end", "error": None, "stopped": False, "exit_code": 0, "usage": {}}
@@ -62,10 +62,10 @@ def test_a_log_that_is_cut_or_altered_gives_nothing_else(made, data):
 @given(journals(), st.data())
 def test_a_journal_cut_by_a_kill_has_no_end_and_a_whole_one_is_green_only_if_every_node_is(made, data):
     statuses, journal = made
-    job = Job("nodes", nodes=[f"model.p.m{number}" for number in range(len(statuses))])
+    job = BuildNodes(nodes=[f"model.p.m{number}" for number in range(len(statuses))])
     whole = read_report(journal)
     assert [each.status for each in whole.results.values()] == statuses
-    assert (judge(job, whole, whole.results) is None) == (set(statuses) == {"success"})
+    assert (judge(job, whole) is None) == (set(statuses) == {"success"})
 
     cut = read_report(journal[: -data.draw(st.integers(1, len(journal)))])
     assert not cut.end

@@ -18,10 +18,11 @@ from cosmos_k8s.airflow.dag.checks import check_configs
 from cosmos_k8s.airflow.dag.groups import Groups
 from cosmos_k8s.airflow.dag.loading import load_graph
 from cosmos_k8s.airflow.defaults import default_sizes
-from cosmos_k8s.airflow.operators.base import DBT_ARGUMENTS, DbtOperator
+from cosmos_k8s.airflow.operators.base import DbtOperator
 from cosmos_k8s.airflow.operators.finish import DbtFinishOperator
 from cosmos_k8s.airflow.operators.nodes import DbtNodeOperator
 from cosmos_k8s.airflow.operators.prepare import DbtPrepareOperator
+from cosmos_k8s.airflow.task.arguments import DBT_ARGUMENTS
 from cosmos_k8s.airflow.task.assets import declare_assets
 from cosmos_k8s.airflow.task.dag_run import RunLayout
 from cosmos_k8s.airflow.task.form import add_form, params_withheld
@@ -60,7 +61,6 @@ class Builder:
         graph = load_graph(project, profile, execution, render)
         self.plan = build_plan(graph, render, execution.test_indirect_selection, project.project_name)
         self._form = root.is_root if render.trigger_form is None else render.trigger_form
-        self._skips = self._form or bool(render.state_select)
         self._run = RunLayout(self.plan, render, root.child_id(""), self._form)
         self._groups = Groups(root, self.plan, render.group_nodes_by_folder)
         self._placed: dict[str, BaseOperator | TaskGroup] = {}
@@ -149,7 +149,7 @@ class Builder:
 
     def _node_keywords(self, settings: TaskSettings) -> dict[str, Any]:
         # Tasks that a run leaves out skip themselves, and their selected descendants must still run.
-        return ({"trigger_rule": "none_failed"} if self._skips else {}) | self._keywords(settings)
+        return ({"trigger_rule": "none_failed"} if self._run.tolerates_skips else {}) | self._keywords(settings)
 
     def _node_task(self, task: PlannedTask, settings: TaskSettings) -> BaseOperator:
         group, task_id = self._groups.place(task)
@@ -167,7 +167,7 @@ class Builder:
     def _empty_task(self, task: PlannedTask) -> BaseOperator:
         group, task_id = self._groups.place(task)
         # It cannot skip itself. This rule skips it only once all its parents have skipped, which keeps the order.
-        rule: dict[str, Any] = {"trigger_rule": "none_failed_min_one_success"} if self._skips else {}
+        rule: dict[str, Any] = {"trigger_rule": "none_failed_min_one_success"} if self._run.tolerates_skips else {}
         return self._labelled(EmptyOperator(dag=self._dag, task_group=group, task_id=task_id, **rule), task)
 
     def _labelled(self, operator: BaseOperator, task: PlannedTask) -> BaseOperator:

@@ -4,22 +4,23 @@ import hashlib
 import os
 import re
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 from cosmos_k8s.airflow.manifest import read_manifest
 from cosmos_k8s.airflow.task.connections import load_profile
 from cosmos_k8s.airflow.task.invocation import as_yaml
-from cosmos_k8s.backends.local import process
+from cosmos_k8s.backends.local.backend import LocalBackend
 from cosmos_k8s.backends.local.cache import cache_dir, holding, name_for
-from cosmos_k8s.backends.local.launchers import on_host
 from cosmos_k8s.errors import ConfigError, ManifestError
-from cosmos_k8s.execution.verdict import judge
+from cosmos_k8s.execution.host import Host
+from cosmos_k8s.execution.run import run
+from cosmos_k8s.execution.spec import LocalSettings, TaskInstance, TaskSpec
 from cosmos_k8s.graph.nodes import Graph
 from cosmos_k8s.image.project import project_files
-from cosmos_k8s.protocol.requests import Job
+from cosmos_k8s.protocol.requests import ExportFiles, Invocation
 from cosmos_k8s.settings.config import (
     ExecutionConfig,
+    ExecutionMode,
     InvocationMode,
     LoadMode,
     ProfileConfig,
@@ -67,24 +68,23 @@ def _version(folder: Path, project: ProjectConfig, profile: ProfileConfig) -> st
 
 def _parse(project: ProjectConfig, config: ProfileConfig, execution: ExecutionConfig, cache: Path) -> bytes:
     profile = load_profile(config)
-    launcher = on_host(execution, profile, project.dbt_project_path)
-    job = Job("files", ["parse"], exports=[MANIFEST], install_deps=project.install_dbt_deps)
-    job = replace(
-        job,
+    invocation = Invocation(
         project_flags=[*profile.flags, "--vars", as_yaml(project.dbt_vars)],
         env=profile.env | {name: str(value) for name, value in project.env_vars.items()},
-        project_dir=str(launcher.project),
+        project_dir=os.path.abspath(str(project.dbt_project_path)),  # noqa: PTH100
         dbt_executable="dbt" if execution.invocation_mode is InvocationMode.SUBPROCESS else None,
+        install_deps=project.install_dbt_deps,
     )
-    folder = process.Folder()
-    try:
-        folder.fill(launcher, job, profile, cache)
-        log = process.run(launcher, folder, [], lambda line: None, lambda: None)
-        report = folder.report()
-        assert report
-        if failure := process.unfinished(report, log) or judge(job, report, {}):
-            raise ManifestError(f"dbt cannot parse {launcher.project}: {failure.message}")
-        folder.keep_cache(cache)
-        return folder.exports(report)[MANIFEST]
-    finally:
-        folder.remove()
+    if execution.execution_mode is not ExecutionMode.VIRTUALENV:
+        execution = execution.model_copy(update={"execution_mode": ExecutionMode.LOCAL})
+    spec = TaskSpec(
+        task=TaskInstance(dag_id="", run_id="", task_id=str(cache)),
+        subject="dbt parse",
+        request=ExportFiles(invocation=invocation, command=["parse"], exports=[MANIFEST]),
+        where=LocalSettings(execution=execution),
+        profile=profile,
+    )
+    outcome = run(spec, LocalBackend(host := Host(), cache), host)
+    if outcome.failure:
+        raise ManifestError(f"dbt cannot parse {invocation.project_dir}: {outcome.failure.message}")
+    return outcome.file(MANIFEST)

@@ -7,12 +7,17 @@ from typing import Any, ClassVar
 
 from airflow.sdk import ObjectStoragePath
 
-from cosmos_k8s.airflow.assignment import Assignment, Outcome
 from cosmos_k8s.airflow.operators.base import DbtOperator
+from cosmos_k8s.airflow.task.connections import load_profile
 from cosmos_k8s.airflow.task.form import Form
-from cosmos_k8s.airflow.task.invocation import as_yaml, base_job, selection_flags
+from cosmos_k8s.airflow.task.host import airflow_id
+from cosmos_k8s.airflow.task.invocation import as_yaml, invocation_of, selection_flags
+from cosmos_k8s.airflow.task.spec import make_spec
 from cosmos_k8s.airflow.task.store import Store, store_of
 from cosmos_k8s.errors import ConfigError
+from cosmos_k8s.execution.run import TaskOutcome
+from cosmos_k8s.execution.spec import TaskSpec
+from cosmos_k8s.protocol.requests import ExportFiles, RunCommand
 from cosmos_k8s.state.artifacts import MANIFEST, SOURCES, task_artifacts
 
 Selection = str | Sequence[str] | None
@@ -33,14 +38,23 @@ class DbtCommandOperator(DbtOperator):
     def command_arguments(self) -> list[str]:
         return selection_flags(self.select, self.exclude, self.selector)
 
-    def assign(self, context: Any) -> Assignment:
-        profile = self.resolve(context)
-        job = base_job(self, context, profile, Form(), list(self.command))
-        job = replace(job, command_flags=[*self.command_arguments(), *job.command_flags])
-        subject = f"dbt {' '.join(self.command)}"
-        # Without a manifest, any model that the command selects may be one that appends.
-        fragile = frozenset({subject} if self.command[0] in ("build", "run") else ())
-        return Assignment(job, profile, subject, fragile)
+    def task_spec(self, context: Any) -> TaskSpec:
+        self.intercept(context)
+        profile, subject = load_profile(self.profile_config), f"dbt {' '.join(self.command)}"
+        invocation = invocation_of(self, context, profile, Form(), self.command[0])
+        request = RunCommand(
+            invocation=replace(invocation, command_flags=[*self.command_arguments(), *invocation.command_flags]),
+            command=list(self.command),
+            selection=selection_flags(self.select, self.exclude, self.selector),
+        )
+        marker = airflow_id() if self.execution_config.execution_mode.has_pods else ""
+        spec = make_spec(self, context, subject, request, profile, marker)
+        if self.command[0] in ("build", "run", "seed", "snapshot", "clone"):
+            # Until dbt has been asked, any model that the command selects may be one that appends.
+            return replace(
+                spec, claims=None, unsafe=frozenset({subject} if self.command[0] in ("build", "run") else ())
+            )
+        return spec
 
 
 class DbtBuildOperator(DbtCommandOperator):
@@ -104,13 +118,13 @@ class DbtSourceFreshnessOperator(DbtCommandOperator):
     def command_arguments(self) -> list[str]:
         return selection_flags(_sources(self.select), _sources(self.exclude), self.selector)
 
-    def conclude(self, context: Any, work: Assignment, outcome: Outcome) -> None:
+    def conclude(self, context: Any, spec: TaskSpec, outcome: TaskOutcome) -> None:
         if self.output_path and (sources := task_artifacts(outcome.report)[SOURCES])["results"]:
             path = ObjectStoragePath(self.output_path, conn_id=self.output_conn_id)
             if path.protocol in ("", "file", "local"):
                 path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(json.dumps(sources).encode())
-        super().conclude(context, work, outcome)
+        super().conclude(context, spec, outcome)
 
 
 class DbtDocsOperator(DbtCommandOperator):
@@ -120,15 +134,18 @@ class DbtDocsOperator(DbtCommandOperator):
     # The page goes last, and has the other two inside it.
     _FILES: ClassVar = {MANIFEST: MANIFEST, "catalog.json": "catalog.json", "static_index.html": "index.html"}
 
-    def assign(self, context: Any) -> Assignment:
+    def task_spec(self, context: Any) -> TaskSpec:
         self._store()
         self.cache_selected_only = False
-        work = super().assign(context)
-        flags = [*work.job.command_flags, "--static"]
-        return replace(work, job=replace(work.job, role="files", command_flags=flags, exports=list(self._FILES)))
+        spec = super().task_spec(context)
+        invocation = spec.request.invocation
+        static = replace(invocation, command_flags=[*invocation.command_flags, "--static"])
+        return replace(
+            spec, request=ExportFiles(invocation=static, command=list(self.command), exports=list(self._FILES))
+        )
 
-    def conclude(self, context: Any, work: Assignment, outcome: Outcome) -> None:
-        super().conclude(context, work, outcome)
+    def conclude(self, context: Any, spec: TaskSpec, outcome: TaskOutcome) -> None:
+        super().conclude(context, spec, outcome)
         files = {self.places.docs(self.task_id, stored): outcome.file(name) for name, stored in self._FILES.items()}
         self._store().write(files)
         self.log.info("The docs are at %s/%s", self._store().url.rstrip("/"), list(files)[-1])

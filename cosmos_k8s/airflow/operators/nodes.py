@@ -1,136 +1,116 @@
-"""The task of each node of a DbtDag or DbtTaskGroup, and what it shares with prepare and finish."""
+"""The task of each node of a DbtDag or DbtTaskGroup."""
 
-import hashlib
 from dataclasses import replace
 from typing import Any
 
-from cosmos_k8s.airflow.assignment import Assignment, Outcome
 from cosmos_k8s.airflow.compat.versions import exceptions
-from cosmos_k8s.airflow.operators.base import DbtOperator
-from cosmos_k8s.airflow.task import pod_request
-from cosmos_k8s.airflow.task.dag_run import DEFERRED, RELATIONS, SELECTED, Prepared, RunLayout, task_states
-from cosmos_k8s.airflow.task.form import Form, read_form
-from cosmos_k8s.airflow.task.invocation import base_job
-from cosmos_k8s.airflow.task.store import store_of
-from cosmos_k8s.backends.warm.backend import Sharing
+from cosmos_k8s.airflow.operators.finish import finish_if_last
+from cosmos_k8s.airflow.operators.run import RunOperator
+from cosmos_k8s.airflow.task import state
+from cosmos_k8s.airflow.task.assets import emit_assets
+from cosmos_k8s.airflow.task.dag_run import Work, task_states, upstream_with_nodes
+from cosmos_k8s.airflow.task.prepared import RESULTS, SELECTED, Prepared
+from cosmos_k8s.errors import CosmosK8sError
 from cosmos_k8s.execution.failure import Failure, Kind
+from cosmos_k8s.execution.results import Report
+from cosmos_k8s.execution.run import TaskOutcome
+from cosmos_k8s.execution.spec import TaskSpec
 from cosmos_k8s.graph.plan import PlannedTask
-from cosmos_k8s.protocol.layout import SECRET_PREFIX
-from cosmos_k8s.settings.config import ExecutionMode
-from cosmos_k8s.settings.layers import warm_resources
-from cosmos_k8s.state.artifacts import MANIFEST
-from cosmos_k8s.state.history import History
-from cosmos_k8s.state.paths import Places
-from cosmos_k8s.state.up_to_date import narrowed
-
-
-class RunOperator(DbtOperator):
-    def __init__(self, *, run: RunLayout, own_pod: bool = False, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.dbt_run = run
-        self.own_pod = own_pod
-
-    @property
-    def places(self) -> Places:
-        return Places(self.dag_id, self.dbt_run.prefix.removesuffix("."))
-
-    def _form(self, context: Any) -> Form:
-        return read_form(context) if self.dbt_run.trigger_form else Form()
-
-    def _assignment(self, context: Any, subject: str, prepared: Prepared | None, **job: Any) -> Assignment:
-        profile = self.resolve(context)
-        base = base_job(self, context, profile, self._form(context), ["build"])
-        # Clearing is deliberate, and often follows a deploy: from then on, tasks run the image that the DAG names.
-        pinned = prepared is not None and prepared.clear_number == context["dag_run"].clear_number
-        if prepared:
-            base = replace(base, invocation_id=prepared.invocation_id, now=prepared.now)
-        work = Assignment(replace(base, **job), profile, subject, prepared=prepared, pinned=pinned)
-        return replace(work, sharing=self._sharing(context, work))
-
-    def _sharing(self, context: Any, work: Assignment) -> Sharing | None:
-        execution, profile = self.execution_config, self.profile_config
-        if execution.execution_mode is not ExecutionMode.KUBERNETES_WARM:
-            return None
-        # The trigger and KubernetesPodOperator's callbacks deal in pods. A cleared task may have no finish after it.
-        needs_own = self.own_pod or self.deferrable or self.callbacks or work.job.install_deps
-        wanted = not needs_own and (work.pinned or work.job.role == "prepare")
-        # The jobs in a pod can read each other's credentials, and keep their key files in one folder.
-        files = work.profile.files.items()
-        keys = [(name, data) for name, data in files if name != "profiles.yml" and not name.startswith(SECRET_PREFIX)]
-        credentials = (profile.conn_id, profile.secret_name, profile.profiles_yml_filepath, keys)
-        start = (execution.python_executable, self.cmds or execution.entrypoint)
-        identity = (context["dag_run"].clear_number, credentials, start)
-        resources = pod_request.to_dict(warm_resources(execution))
-        return Sharing(
-            wanted, self.dbt_run.prepare_id, identity, execution.warm_pods, resources, execution.warm_idle_seconds
-        )
-
-    def _inputs(self, context: Any, work: Assignment) -> str:
-        """A digest of all that can change where dbt puts a table. dbt lets no secret do that."""
-        settings = (
-            self.image,
-            self.env_vars,
-            self.env_from,
-            getattr(self, "configmaps", None),  # older providers put them in env_from
-            self.secrets,
-            self.profile_config.secret_name,
-        )
-        inputs = (
-            context["run_id"],
-            work.job.project_flags,
-            {name: value for name, value in work.job.env.items() if not name.startswith(SECRET_PREFIX)},
-            work.profile.files.get("profiles.yml"),
-            settings,
-        )
-        return hashlib.sha256(repr(inputs).encode()).hexdigest()[:8]
+from cosmos_k8s.protocol import claims
+from cosmos_k8s.protocol.requests import BuildNodes
 
 
 class DbtNodeOperator(RunOperator):
-    """Runs exactly the nodes that the plan gave it."""
+    """Runs exactly the nodes that the plan gave it when prepare ran."""
 
     def __init__(self, *, planned: PlannedTask, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.planned = planned
 
-    def assign(self, context: Any) -> Assignment:
+    def task_spec(self, context: Any) -> TaskSpec | None:
         run, prepared = self.dbt_run, self.dbt_run.prepared(context)
-        nodes = self._nodes(context, prepared)
+        if not (nodes := self._nodes(context, prepared)):
+            emit_assets(self, context, Report())
+            return None
         subject = self.planned.node.resource_name if self.planned.node else self.task_id
-        hooks = self.execution_config.hooks_in_every_pod
-        work = self._assignment(context, subject, prepared, role="nodes", nodes=nodes, hooks=hooks)
-        if prepared and prepared.inputs != self._inputs(context, work):
-            seen = run.from_prepare(context, RELATIONS)
-            relations = {uid: seen[uid] for uid in run.shared_tables(self.planned) if uid in seen}
-            work = replace(work, job=replace(work.job, relations=relations))
-        if run.render_config.state_from and (deferred := run.from_prepare(context, DEFERRED)):
-            # It has only the nodes that this run does not build, so favouring it cannot hide a parent's new table.
-            state = {MANIFEST: narrowed(deferred, run.read_by(nodes))}
-            flags = [*work.job.command_flags, "--defer", "--favor-state"]
-            work = replace(work, job=replace(work.job, state=state, command_flags=flags))
-        is_usual = prepared and work.pinned and not prepared.aside
-        if run.render_config.state_select and not is_usual and (store := store_of(self.execution_config)):
-            History(store, self.places).touch(self.task_id, nodes)
-        return replace(work, fragile=frozenset(uid for uid in nodes if run.plan.graph.nodes[uid].is_fragile))
+        request = BuildNodes(nodes=nodes, hooks=self.execution_config.hooks_in_every_pod)
+        spec = self.run_spec(context, subject, prepared, lambda invocation: replace(request, invocation=invocation))
+        request = replace(request, invocation=spec.request.invocation)
 
-    def conclude(self, context: Any, work: Assignment, outcome: Outcome) -> None:
+        graph, written = run.plan.graph.nodes, self.name_claims(nodes, prepared)
+        unsafe = {uid for uid in nodes if uid in graph and graph[uid].is_fragile}
+        if prepared and prepared.inputs == self.inputs(context, spec):
+            request = replace(request, windows=_among(prepared.windows, nodes))
+            unsafe -= request.windows.keys()
+            if prepared.holds(context):
+                written = claims.on_relations(_among(prepared.relations, nodes), prepared.address)
+        elif prepared:
+            request = replace(request, relations=_among(prepared.relations, sorted(run.shared_tables(nodes))))
+        unsafe |= set(nodes).intersection(prepared.unsafe if prepared else ())
+        request = state.before_build(self, context, run, prepared, request)
+        return replace(spec, request=request, claims=written, unsafe=frozenset(unsafe))
+
+    def conclude(self, context: Any, spec: TaskSpec, outcome: TaskOutcome) -> None:
         failure = outcome.failure
         if failure and failure.kind is Kind.STALE_SOURCE and self.dbt_run.render_config.on_stale_source == "skip":
             self.log.warning("%s Its descendants are skipped.", failure.message)
-            if descendants := self.dbt_run.descendant_ids(self.planned):
+            if descendants := self.dbt_run.descendant_ids(self.task_id):
                 raise exceptions.DownstreamTasksSkipped(tasks=descendants)
         else:
-            super().conclude(context, work, outcome)
+            super().conclude(context, spec, outcome)
+
+    def perform(self, context: Any, event: dict[str, Any] | None) -> dict[str, Any] | None:
+        """A clear that leaves finish out must not leave the hooks and the run's artifacts behind its tables."""
+        if not context["dag_run"].clear_number:
+            return super().perform(context, event)
+        try:
+            summary = super().perform(context, event)
+        except (exceptions.AirflowSkipException, exceptions.DownstreamTasksSkipped):
+            finish_if_last(self, context, "skipped")
+            raise
+        except CosmosK8sError as error:
+            ti = context["ti"]
+            if not (self.killed or (getattr(error, "retry", False) and ti.try_number <= ti.max_tries)):
+                try:
+                    finish_if_last(self, context, "failed")
+                except CosmosK8sError as other:  # the task's own failure is what alerts must carry
+                    self.log.error("%s", other)
+            raise
+        finish_if_last(self, context, "success")
+        return summary
 
     def _nodes(self, context: Any, prepared: Prepared | None) -> list[str]:
-        run, nodes = self.dbt_run, list(self.planned.nodes)
+        run = self.dbt_run
         if prepared is None:
             if task_states(context, [run.prepare_id]).get(run.prepare_id) == "skipped":
                 raise exceptions.AirflowSkipException("prepare was skipped.")
-            if (form := self._form(context)).select or form.exclude or run.render_config.state_select:
+            if (form := self.form(context)).select or form.exclude or run.render_config.state_select:
                 problem = "This run has a selection, which prepare has not resolved; clear prepare too."
                 raise Failure(Kind.MISMATCH, problem, retry=False)
-        elif prepared.narrowed:
+        tasks = run.tasks_of_run(context, prepared)
+        nodes = list(tasks[self.task_id].nodes) if self.task_id in tasks else []
+        if nodes and tasks is not run.tasks:
+            self._check_order(context, tasks)
+        reason = "A deploy added this task after the run had begun, so the next run is the first to build it."
+        if nodes and prepared and prepared.narrowed:
             selected = set(run.from_prepare(context, SELECTED))
-            if not (nodes := [uid for uid in nodes if uid in selected]):
-                raise exceptions.AirflowSkipException("This run's selection leaves the task out.")
+            nodes, reason = [uid for uid in nodes if uid in selected], "This run's selection leaves the task out."
+        if not nodes and run.tolerates_skips:
+            raise exceptions.AirflowSkipException(reason)
+        if not nodes:  # a skip would pass to descendants that the run must still build
+            self.log.warning("%s", reason)
         return nodes
+
+    def _check_order(self, context: Any, tasks: dict[str, Work]) -> None:
+        """Airflow follows the edges of the new plan, and the run's project needs those of the old one."""
+        unheeded = upstream_with_nodes(tasks, self.task_id) - upstream_with_nodes(self.dbt_run.tasks, self.task_id)
+        for task_id in sorted(unheeded):
+            ended = task_states(context, [task_id]).get(task_id)
+            summary = context["ti"].xcom_pull(task_ids=task_id, key=RESULTS)
+            if ended != "skipped" and not (summary and not summary["failure"]):
+                problem = f"A deploy has changed the DAG in the middle of this run, which has not built {task_id} yet"
+                raise Failure(Kind.MISMATCH, f"{problem}; clear the run to build it all anew.", retry=True)
+
+
+def _among(values: dict[str, str], unique_ids: list[str]) -> dict[str, str]:
+    return {uid: values[uid] for uid in unique_ids if uid in values}

@@ -2,99 +2,74 @@
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from cosmos_k8s.airflow.task import pod_request
+from cosmos_k8s.airflow.task.arguments import OperatorArguments
 from cosmos_k8s.backends.kubernetes import names
 from cosmos_k8s.backends.kubernetes.client import Cluster
-from cosmos_k8s.backends.kubernetes.manifests import Pod
-from cosmos_k8s.backends.kubernetes.streams import Line
-from cosmos_k8s.backends.pod.follow import Watch
-
-if TYPE_CHECKING:
-    from cosmos_k8s.airflow.operators.base import DbtOperator
+from cosmos_k8s.backends.kubernetes.listener import Line, PodListener
+from cosmos_k8s.backends.kubernetes.status import Pod
 
 
-class Listeners:
-    def __init__(self, operator: "DbtOperator", context: Mapping[str, Any]) -> None:
-        self._operator = operator
-        self._context = context
+class PodCallbacks(PodListener):
+    """`event` is the trigger's, when a deferred task resumes."""
+
+    def __init__(self, operator: OperatorArguments, context: Mapping[str, Any], event: dict[str, Any] | None) -> None:
+        self._operator, self._context, self._event = operator, context, event
+        self._converted: tuple[Pod, Any] | None = None
+        if logged := (event or {}).get("last_log_time"):  # how far the trigger got
+            self.logs_after = logged.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%S.%f")
+
+    def containers(self, pod: Pod) -> list[str]:
+        operator = self._operator
+        main = _chosen(pod, "containers", operator.container_logs) if operator.get_logs else []
+        return main + _chosen(pod, "initContainers", operator.init_container_logs)
+
+    def line(self, pod: Pod, line: Line) -> None:
+        operator = self._operator
+        if operator.log_formatter:
+            operator.log.info("%s", operator.log_formatter(line.container, line.text))
+        else:
+            prefix = f"[{line.container}] " if operator.container_name_log_prefix_enabled else ""
+            operator.log.info("%s", prefix + line.text)
+        if operator._progress_callback:
+            operator._progress_callback(line.text)
+        details = {"line": line.text, "container_name": line.container}
+        if operator.callbacks:
+            self.event("progress_callback", pod, **details, timestamp=datetime.fromisoformat(line.timestamp))
+
+    def waiting(self, message: str) -> None:
+        if self._operator.log_events_on_startup:
+            super().waiting(message)
 
     def manifest_created(self, pod: Pod) -> Pod:
-        """Return the pod as the callbacks leave it."""
         if not self._operator.callbacks:
             return pod
         request = pod_request.to_object(pod)
         self._call("on_pod_manifest_created", pod_request=request)
         return pod_request.to_dict(request)
 
-    def created(self, pod: Pod) -> None:
-        self._operator.log.info("Created pod %s/%s.", pod["metadata"]["namespace"], pod["metadata"]["name"])
-        self._announce(pod)
-        self._tell("on_pod_creation", pod)
+    def attached(self, pod: Pod) -> None:
+        if self._event is None:
+            for key in ("name", "namespace"):
+                self._context["ti"].xcom_push(key=f"pod_{key}", value=pod["metadata"][key])
+            return
+        if self._event.get("status") == "error":
+            self._operator.log.warning("The trigger gave up, so the task looks itself: %s", self._event.get("message"))
+        self.event("on_operator_resuming", pod, event=self._event)
 
-    def visiting(self, pod: Pod) -> None:
-        self._operator.log.info("Running in warm pod %s/%s.", pod["metadata"]["namespace"], pod["metadata"]["name"])
-        self._announce(pod)
-
-    def resumed(self, pod: Pod, event: dict[str, Any] | None) -> None:
-        if event is None:
-            self._announce(pod)
-        else:
-            if event.get("status") == "error":
-                self._operator.log.warning("The trigger gave up, so the task looks itself: %s", event.get("message"))
-            self._tell("on_operator_resuming", pod, event=event)
-
-    def watch(self, pod: Pod, subject: str, event: dict[str, Any] | None) -> Watch:
-        operator = self._operator
-        logs = _chosen(pod, "containers", operator.container_logs) if operator.get_logs else []
-        logged = (event or {}).get("last_log_time")  # how far the trigger got
-        as_object = pod_request.to_object(pod) if operator.callbacks else None
-        return Watch(
-            base=operator.base_container_name,
-            subject=subject,
-            schedule_timeout=operator.schedule_timeout_seconds,
-            startup_timeout=operator.startup_timeout_seconds,
-            logs=logs + _chosen(pod, "initContainers", operator.init_container_logs),
-            on_line=lambda line: self._line(line, as_object),
-            on_start=lambda started: self._tell("on_pod_starting", started),
-            log_events=operator.log_events_on_startup,
-            logs_after=logged.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%S.%f") if logged else "",
-        )
-
-    def ended(self, pod: Pod, cluster: Cluster, *, failed: bool) -> None:
-        self._tell("on_pod_completion", pod)
-        self._tell("on_pod_teardown", pod)
-        if failed and self._operator.log_events_on_failure:
-            for event in cluster.events(pod):
-                self._operator.log.info("Pod event: %s: %s", event.get("reason"), event.get("message"))
-        if failed and self._operator.log_pod_spec_on_failure:
-            self._operator.log.info("The pod:\n%s", pod_request.show(pod))
-
-    def cleaned(self, pod: Pod) -> None:
-        self._tell("on_pod_cleanup", pod)
-
-    def _announce(self, pod: Pod) -> None:
-        for key in ("name", "namespace"):
-            self._context["ti"].xcom_push(key=f"pod_{key}", value=pod["metadata"][key])
-
-    def _line(self, line: Line, pod: Any) -> None:
-        operator = self._operator
-        if operator.log_formatter:
-            operator.log.info("%s", operator.log_formatter(line.container, line.text))
-        else:
-            operator.log.info(
-                "%s", f"[{line.container}] {line.text}" if operator.container_name_log_prefix_enabled else line.text
-            )
-        if operator._progress_callback:
-            operator._progress_callback(line.text)
-        if operator.callbacks:
-            timestamp = datetime.fromisoformat(line.timestamp)
-            self._call("progress_callback", line=line.text, container_name=line.container, timestamp=timestamp, pod=pod)
-
-    def _tell(self, name: str, pod: Pod, **details: Any) -> None:
+    def event(self, name: str, pod: Pod, **details: Any) -> None:
         if self._operator.callbacks:
-            self._call(name, pod=pod_request.to_object(pod), **details)
+            if not (self._converted and self._converted[0] is pod):  # once for all the lines of its log
+                self._converted = (pod, pod_request.to_object(pod))
+            self._call(name, pod=self._converted[1], **details)
+
+    def failed(self, pod: Pod, cluster: Cluster) -> None:
+        for event in cluster.events(pod) if self._operator.log_events_on_failure else ():
+            self._operator.log.info("Pod event: %s: %s", event.get("reason"), event.get("message"))
+        if self._operator.log_pod_spec_on_failure:
+            self._operator.log.info("The pod:\n%s", pod_request.show(pod))
 
     def _call(self, name: str, **details: Any) -> None:
         operator = self._operator

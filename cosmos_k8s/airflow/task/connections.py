@@ -1,5 +1,7 @@
 """Reads the profile that a ProfileConfig names. Call it when a task runs, so that a rotated password is picked up."""
 
+import logging
+
 from airflow.sdk import BaseHook
 from airflow.sdk.log import mask_secret
 
@@ -8,6 +10,8 @@ from cosmos_k8s.profiles.connection import Connection, make_connection
 from cosmos_k8s.profiles.own import own_profile
 from cosmos_k8s.profiles.profile import Profile
 from cosmos_k8s.settings.config import ProfileConfig
+
+log = logging.getLogger(__name__)
 
 
 def load_profile(config: ProfileConfig) -> Profile:
@@ -20,6 +24,8 @@ def load_profile(config: ProfileConfig) -> Profile:
         profile = Profile({}, config.profile_name, config.target_name)
     for secret in profile.secrets:
         mask_secret(secret)
+    for note in profile.notes:
+        log.warning("%s", note)
     return profile
 
 

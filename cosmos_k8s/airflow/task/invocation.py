@@ -1,22 +1,20 @@
-"""An operator's dbt arguments, once rendered, as a job."""
+"""An operator's dbt arguments, once rendered, as an Invocation."""
 
 import json
 import os
 import shlex
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import yaml
 
+from cosmos_k8s.airflow.task.arguments import OperatorArguments
 from cosmos_k8s.airflow.task.form import Form, as_flag, read_form
 from cosmos_k8s.airflow.task.window import backfill_window
 from cosmos_k8s.errors import ConfigError
 from cosmos_k8s.profiles.profile import Profile
-from cosmos_k8s.protocol.requests import Job
+from cosmos_k8s.protocol.requests import Invocation
 from cosmos_k8s.settings.config import ExecutionMode, InvocationMode
-
-if TYPE_CHECKING:
-    from cosmos_k8s.airflow.operators.base import DbtOperator
 
 _SWITCHES = ("fail_fast", "quiet", "warn_error", "no_version_check", "cache_selected_only")
 # Given twice, dbt would keep one of them in silence.
@@ -33,9 +31,9 @@ _OWN_SETTING = {
 }
 
 
-def base_job(
-    operator: "DbtOperator", context: Mapping[str, Any], profile: Profile, form: Form, command: list[str]
-) -> Job:
+def invocation_of(
+    operator: OperatorArguments, context: Mapping[str, Any], profile: Profile, form: Form, command: str
+) -> Invocation:
     ti = context["ti"]
     trace = {"airflow_dag_id": ti.dag_id, "airflow_task_id": ti.task_id, "airflow_run_id": ti.run_id}
     env = profile.env | {str(name): str(value) for name, value in operator.env.items()}
@@ -49,20 +47,21 @@ def base_job(
 
     flags = _flags(operator.dbt_cmd_flags) + _flags(operator.arguments)
     full_refresh = form.full_refresh or as_flag(operator.full_refresh, "full_refresh")
-    if full_refresh and command[0] in ("build", "run", "seed", "clone"):
+    if full_refresh and command in ("build", "run", "seed", "clone"):
         flags.append("--full-refresh")
-    if command[0] in ("build", "run") and (window := _window(operator, context, form)):
+    if command in ("build", "run") and (window := _window(operator, context, form)):
         flags += ["--event-time-start", window[0], "--event-time-end", window[1]]
 
     execution = operator.execution_config
+    if not execution.execution_mode.has_pods:  # there is no pod's spec to hold these
+        given: Any = operator.env_vars or {}
+        pairs = given.items() if isinstance(given, Mapping) else ((each.name, each.value) for each in given)
+        env = {name: str(value) for name, value in pairs if value is not None} | env
     project = execution.dbt_project_path
     if execution.execution_mode in (ExecutionMode.LOCAL, ExecutionMode.VIRTUALENV):
         folder = operator.project_config.dbt_project_path or project
         project = folder and os.path.abspath(folder)  # noqa: PTH100
-    return Job(
-        role="command",
-        command=command,
-        hooks=True,
+    return Invocation(
         global_flags=global_flags + _flags(operator.dbt_cmd_global_flags),
         project_flags=project_flags,
         command_flags=flags,
@@ -102,7 +101,7 @@ def _flags(given: Any) -> list[str]:
     return flags
 
 
-def _window(operator: "DbtOperator", context: Mapping[str, Any], form: Form) -> tuple[str, str] | None:
+def _window(operator: OperatorArguments, context: Mapping[str, Any], form: Form) -> tuple[str, str] | None:
     own = read_form({"params": {name: getattr(operator, name) for name in ("event_time_start", "event_time_end")}})
     for source in (form, own):
         if source.event_time_start and source.event_time_end:

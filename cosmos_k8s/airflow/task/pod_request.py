@@ -1,28 +1,22 @@
-"""From an operator's settings to the finished pod. KubernetesPodOperator drafts it, with its templates and hook."""
+"""The pod that an operator's settings describe. KubernetesPodOperator builds it, with its templates and hook."""
 
 import copy
 from collections.abc import Mapping
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import yaml
 from airflow.providers.cncf.kubernetes.pod_generator import PodGenerator
 from kubernetes.client import ApiClient, Configuration
 
 from cosmos_k8s.airflow.defaults import default
+from cosmos_k8s.airflow.task.arguments import OperatorArguments
 from cosmos_k8s.backends.kubernetes import names
-from cosmos_k8s.backends.kubernetes.manifests import Pod, Shape, complete_pod
-from cosmos_k8s.backends.kubernetes.payload import Payload
-
-if TYPE_CHECKING:
-    from cosmos_k8s.airflow.operators.base import DbtOperator
-
-_DAY = 24 * 3600
-_DEADLINE_SLACK_SECONDS = 60  # the task's own timeout should come first, since it can say more
+from cosmos_k8s.backends.kubernetes.status import Pod
 
 
-def draft(operator: "DbtOperator", context: Mapping[str, Any] | None) -> Pod:
-    """Each call gives a new name. Without a context, nothing is read from Airflow or the cluster."""
+def build(operator: OperatorArguments, context: Mapping[str, Any] | None) -> Pod:
+    """Without a context, nothing is read from Airflow or the cluster."""
     twin: Any = operator.prepare_for_execution()
     twin.image = operator.image or operator.execution_config.image
     twin.name = operator._set_name(operator.name)
@@ -39,28 +33,9 @@ def draft(operator: "DbtOperator", context: Mapping[str, Any] | None) -> Pod:
     return pod
 
 
-def shape(operator: "DbtOperator") -> Shape:
-    timeout = operator.execution_timeout
-    kept = {} if operator.on_finish_action == "delete_pod" else {names.KEEP: "true"}
-    return Shape(
-        base=operator.base_container_name,
-        python=operator.execution_config.python_executable,
-        entrypoint=tuple(operator.cmds or operator.execution_config.entrypoint),
-        deadline_seconds=int(timeout.total_seconds()) + _DEADLINE_SLACK_SECONDS if timeout else _DAY,
-        annotations={names.TASK_ID: operator.task_id, **kept},
-    )
-
-
-def sample(operator: "DbtOperator", context: Mapping[str, Any] | None) -> Pod:
-    """The task's own pod, with no job in it."""
-    existing = operator.profile_config.secret_name
-    payload = Payload([] if existing else [{}], "(the job)" if existing else None, existing, ())
-    return complete_pod(draft(operator, context), shape(operator), payload)
-
-
 def show(pod: Pod) -> str:
     annotations = pod["metadata"].get("annotations", {})
-    shortened = annotations | {key: "(omitted)" for key in (names.RUNTIME, names.JOB) if key in annotations}
+    shortened = annotations | {names.RUNTIME: "(omitted)"}
     metadata = {key: value for key, value in pod["metadata"].items() if key != "managedFields"}
     plain = to_dict(pod | {"metadata": metadata | {"annotations": shortened}})  # a copy, so YAML makes no anchors
     return yaml.safe_dump(plain, allow_unicode=True, sort_keys=False)

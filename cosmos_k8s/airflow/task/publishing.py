@@ -5,37 +5,34 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
-from cosmos_k8s.airflow.assignment import Outcome
 from cosmos_k8s.airflow.compat.versions import conf
 from cosmos_k8s.airflow.manifest import place_manifest
-from cosmos_k8s.airflow.task.dag_run import RESULTS, STORE_ERROR
+from cosmos_k8s.airflow.task.arguments import OperatorArguments
+from cosmos_k8s.airflow.task.prepared import RESULTS, STORE_ERROR
 from cosmos_k8s.airflow.task.store import store_of
-from cosmos_k8s.backends.kubernetes import names
-from cosmos_k8s.backends.kubernetes.manifests import container
+from cosmos_k8s.execution.backend import Container
 from cosmos_k8s.execution.failure import Failure
 from cosmos_k8s.execution.results import Report
+from cosmos_k8s.execution.run import TaskOutcome
 from cosmos_k8s.execution.summary import describe_freshness, describe_usage, summarize
 from cosmos_k8s.state.artifacts import MANIFEST, compiled_sql, task_artifacts
-
-if TYPE_CHECKING:
-    from cosmos_k8s.airflow.operators.base import DbtOperator
 
 Context = Mapping[str, Any]
 
 
-def publish(operator: "DbtOperator", context: Context, outcome: Outcome, invocation_id: str | None) -> dict[str, Any]:
+def publish(
+    operator: OperatorArguments, context: Context, outcome: TaskOutcome, invocation_id: str | None
+) -> dict[str, Any]:
     """Return the summary. Nothing here can change the task's verdict."""
-    pod, report, ti = outcome.pod, outcome.report, context["ti"]
-    resources = container(pod, operator.base_container_name).get("resources", {}) if pod else {}
-    shared = bool(pod and names.WARM in pod["metadata"]["labels"])
-    summary = summarize(report, outcome.failure, resources, shared=shared)
+    container, report, ti = outcome.container or Container(), outcome.report, context["ti"]
+    summary = summarize(report, outcome.failure, container.resources, shared=container.shared)
     summary |= {"attempt": ti.try_number, "invocation_id": invocation_id}
     ti.xcom_push(key=RESULTS, value=summary)
-    for result in outcome.fresh:
+    for result in outcome.new_results:
         if result.kind == "source":
             operator.log.info("Freshness of %s", describe_freshness(result))
     if report.end:
@@ -51,13 +48,13 @@ def publish(operator: "DbtOperator", context: Context, outcome: Outcome, invocat
         with reporting_store_errors(operator, context):
             store.write(files)
 
-    warned = [result for result in outcome.fresh if result.status == "warn"]
+    warned = [result for result in outcome.new_results if result.status == "warn"]
     messages = [describe_freshness(each) if each.kind == "source" else each.message for each in warned]
     warn(operator, context, [each.name for each in warned], messages)
     return summary
 
 
-def warn(operator: "DbtOperator", context: Context, subjects: list[Any], messages: list[Any]) -> None:
+def warn(operator: OperatorArguments, context: Context, subjects: list[Any], messages: list[Any]) -> None:
     if operator.on_warning_callback and subjects:
         try:
             operator.on_warning_callback({**context, "test_names": subjects, "test_results": messages})
@@ -66,7 +63,7 @@ def warn(operator: "DbtOperator", context: Context, subjects: list[Any], message
 
 
 @contextmanager
-def reporting_store_errors(operator: "DbtOperator", context: Context, *, loudly: bool = False) -> Iterator[None]:
+def reporting_store_errors(operator: OperatorArguments, context: Context, *, loudly: bool = False) -> Iterator[None]:
     """Failing the task instead would hold back good data, and its retry could run hooks again."""
     try:
         yield
@@ -76,7 +73,7 @@ def reporting_store_errors(operator: "DbtOperator", context: Context, *, loudly:
         warn(operator, context, ["artifact store"] if loudly else [], [failure.message])
 
 
-def call_back(operator: "DbtOperator", context: Context, report: Report) -> None:
+def call_back(operator: OperatorArguments, context: Context, report: Report) -> None:
     """Call `callback` with a folder that holds what dbt would have left in the project's."""
     given: Any = operator.callback if isinstance(operator.callback, list | tuple) else [operator.callback]
     with TemporaryDirectory() as folder:
@@ -101,7 +98,7 @@ def _files(report: Report) -> dict[str, bytes]:
     return {name: msgspec.json.encode(file) for name, file in task_artifacts(report).items() if file["results"]}
 
 
-def _show_sql(operator: "DbtOperator", sql: str) -> None:
+def _show_sql(operator: OperatorArguments, sql: str) -> None:
     if sql:
         operator.compiled_sql, operator.overwrite_rtif_after_execution = sql, True
         if len(sql) > conf.getint("core", "max_templated_field_length"):  # Airflow cuts the field short

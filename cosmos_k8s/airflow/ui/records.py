@@ -14,7 +14,7 @@ from airflow.utils.session import create_session
 from kubernetes.utils import parse_quantity
 from sqlalchemy import select
 
-from cosmos_k8s.airflow.task.dag_run import RESULTS, STORE_ERROR
+from cosmos_k8s.airflow.task.prepared import RESULTS, STORE_ERROR
 from cosmos_k8s.errors import ConfigError
 from cosmos_k8s.execution.results import NodeResult
 from cosmos_k8s.report.timeline import RunRecord, TaskRecord, Usage

@@ -19,7 +19,7 @@ from urllib3.exceptions import HTTPError
 from websocket import WebSocketException
 
 from cosmos_k8s.backends.kubernetes import diagnosis
-from cosmos_k8s.backends.kubernetes.manifests import Pod
+from cosmos_k8s.backends.kubernetes.status import Pod
 
 log = logging.getLogger(__name__)
 
@@ -56,8 +56,8 @@ class Cluster:
     def create_secret(self, secret: dict[str, Any]) -> bool:
         return bool(self._call("create the pod's Secret", "create_namespaced_secret", body=secret, allow=(409,)))
 
-    def delete_pod(self, name: str) -> None:
-        self._call("delete the pod", "delete_namespaced_pod", name=name, allow=(404,))
+    def delete_pod(self, name: str, **options: int) -> None:
+        self._call("delete the pod", "delete_namespaced_pod", name=name, allow=(404,), **options)
 
     def events(self, pod: Pod) -> list[dict[str, Any]]:
         """They only add detail, so any error gives none."""
@@ -147,10 +147,11 @@ class Exec:
         self._socket: Any = None
         self._closed = False
 
-    def read(self, timeout: float | None = None) -> Iterator[tuple[int, bytes]]:
-        """Yield each piece of output with its channel. Raise STREAM_ERRORS if it cannot start."""
+    def read(self, timeout: float | None = None, given: bytes = b"") -> Iterator[tuple[int, bytes]]:
+        """Send what is given, then yield the output with its channels. Raise STREAM_ERRORS if it cannot start."""
         self._socket = self._connect().sock
         self._socket.settimeout(timeout)
+        self.send(given)
         try:
             while not self._closed and isinstance(frame := self._socket.recv(), bytes):
                 if len(frame) > 1:
@@ -161,7 +162,7 @@ class Exec:
             self._socket.shutdown()
 
     def send(self, data: bytes) -> None:
-        with suppress(WebSocketException, OSError):  # the reader finds out
+        with suppress(WebSocketException, OSError, AttributeError):  # the reader finds out
             for start in range(0, len(data), 2**15):
                 self._socket.send_binary(b"\0" + data[start : start + 2**15])
 

@@ -7,8 +7,8 @@ from datetime import datetime
 from kubernetes.utils import parse_quantity
 
 from cosmos_k8s.backends.kubernetes import names, status
-from cosmos_k8s.backends.kubernetes.manifests import Pod, container
-from cosmos_k8s.execution.failure import Failure, Kind
+from cosmos_k8s.backends.kubernetes.status import Pod, container
+from cosmos_k8s.execution.failure import Failure, Kind, LostError, NotStartedError, RootImageError
 
 MEMORY_SETTING = "container_resources.limits.memory in its meta.cosmos.operator_kwargs"
 
@@ -20,17 +20,9 @@ _FORBIDDEN = re.compile(r'cannot (\w+) resource "([\w/]+)"')
 _QUOTA = re.compile(r"requested: (\S+), used: \S+, limited: (\S+)")
 
 
-class RootImageError(Failure):
-    """The image names no numeric non-root user, so the pod needs one."""
-
-
-class NotStartedError(Failure):
-    """A warm pod never took the job, so another may."""
-
-
-def cannot_start(pod: Pod, base: str) -> Failure | None:
+def cannot_start(pod: Pod) -> Failure | None:
     """Return why a pod will not start, if waiting cannot help."""
-    image = container(pod, base)["image"]
+    base, image = status.base(pod), container(pod)["image"]
     for name, each in status.statuses(pod).items():
         waiting = each.get("state", {}).get("waiting", {})
         ended = each.get("state", {}).get("terminated") or each.get("lastState", {}).get("terminated", {})
@@ -49,14 +41,14 @@ def cannot_start(pod: Pod, base: str) -> Failure | None:
             return _not_runnable(image, name, ended.get("message", ""))
         elif reason == "CreateContainerError" and "executable" in message:
             return _not_runnable(image, name, message)
-        elif name == names.COLLECTOR and reason == "CrashLoopBackOff" and not status.has_run(pod, base):
+        elif name == names.COLLECTOR and reason == "CrashLoopBackOff" and not status.has_run(pod):
             return _not_runnable(image, name, ended.get("message", message))
     return None
 
 
 def never_started(pod: Pod, seconds: float, warning: str) -> Failure:
     scheduling = status.condition(pod, "PodScheduled")
-    name = pod["metadata"]["name"]
+    name = status.name(pod)
     if scheduling.get("status") != "True":
         return Failure(
             Kind.UNSCHEDULABLE,
@@ -68,11 +60,11 @@ def never_started(pod: Pod, seconds: float, warning: str) -> Failure:
     return Failure(Kind.POD, f"{problem}; fix the cause or raise startup_timeout_seconds: {warning}", retry=True)
 
 
-def interruption(pod: Pod, base: str, subject: str, *, gone: bool) -> Failure | None:
+def interruption(pod: Pod, subject: str, *, gone: bool) -> Failure | None:
     """Return what Kubernetes did to a pod, if it did anything."""
-    name, state = pod["metadata"]["name"], pod.get("status", {})
-    if (status.state(pod, base, "terminated") or {}).get("reason") == "OOMKilled":
-        limit = container(pod, base).get("resources", {}).get("limits", {}).get("memory")
+    name, state = status.name(pod), pod.get("status", {})
+    if (status.state(pod, "terminated") or {}).get("reason") == "OOMKilled":
+        limit = container(pod).get("resources", {}).get("limits", {}).get("memory")
         where = f"at {limit}; raise" if limit else "with no limit, so the node ran short; set"
         return Failure(Kind.OUT_OF_MEMORY, f"{subject} ran out of memory {where} {MEMORY_SETTING}.", retry=True)
     if state.get("reason") == "DeadlineExceeded":
@@ -82,49 +74,48 @@ def interruption(pod: Pod, base: str, subject: str, *, gone: bool) -> Failure | 
     # A reason on the pod itself means that the kubelet evicted it or turned it away.
     if cause := disruption if disruption.get("status") == "True" else state if state.get("reason") else None:
         problem = f"Pod {name} was evicted ({cause.get('reason')}: {cause.get('message', '').strip().rstrip('.')})"
-        return Failure(Kind.EVICTED, f"{problem}. This is no fault of {subject}; a retry can cure it.", retry=True)
+        return Failure(Kind.EVICTED, f"{problem}. This is no fault of {subject}.", retry=True)
     if gone or "deletionTimestamp" in pod["metadata"]:
-        return Failure(Kind.STOPPED, f"Pod {name} was deleted before {subject} ended; a retry can cure it.", retry=True)
+        return Failure(Kind.STOPPED, f"Pod {name} was deleted before {subject} ended.", retry=True)
     return None
 
 
-def stranded(pod: Pod) -> Failure | None:
+def check_node(pod: Pod) -> None:
     """For a pod that has not ended: only its node can say that it has, and one that is cut off never does."""
     due = pod["metadata"].get("deletionTimestamp")
-    if not due or time.time() < datetime.fromisoformat(due).timestamp() + _SILENT_NODE_SECONDS:
-        return None
-    return Failure(
-        Kind.RESULT_LOST,
-        f"Pod {pod['metadata']['name']} was deleted, but node {pod['spec'].get('nodeName')} has not said that it "
-        "stopped, so it may still be writing; bring the node back, or remove it from the cluster.",
-        retry=True,
-    )
+    if due and time.time() > datetime.fromisoformat(due).timestamp() + _SILENT_NODE_SECONDS:
+        raise Failure(
+            Kind.RESULT_LOST,
+            f"Pod {status.name(pod)} was deleted, but node {pod['spec'].get('nodeName')} has not said that it "
+            "stopped, so it may still be writing; bring the node back, or remove it from the cluster.",
+            retry=True,
+        )
 
 
-def died(pod: Pod, base: str) -> Failure:
+def died(pod: Pod) -> Failure:
     """For a pod whose runner never began, or never reached its end, with no word from Kubernetes."""
     ends = {
-        name: status.state(pod, name, "terminated") or {} for name in status.statuses(pod) if name != names.COLLECTOR
+        name: status.state(pod, "terminated", name) or {} for name in status.statuses(pod) if name != names.COLLECTOR
     }
-    culprit = next((name for name, end in ends.items() if end.get("exitCode")), base)
-    looked = "" if names.WARM in pod["metadata"]["labels"] else f", and container {names.COLLECTOR} found no results"
+    culprit = next((name for name, end in ends.items() if end.get("exitCode")), status.base(pod))
+    looked = "" if status.is_warm(pod) else f", and container {names.COLLECTOR} found no results"
     return Failure(
         Kind.POD,
-        f"Container {culprit} of pod {pod['metadata']['name']} ended with exit code "
+        f"Container {culprit} of pod {status.name(pod)} ended with exit code "
         f"{ends.get(culprit, {}).get('exitCode')} before dbt had finished{looked}; read the pod's log, and check "
         "the image and its entrypoint.",
         retry=True,
     )
 
 
-def not_taken(pod: Pod, base: str, subject: str, *, gone: bool) -> Failure:
+def not_taken(pod: Pod, subject: str, *, gone: bool) -> Failure:
     """For a job that never began in a warm pod."""
-    cause = interruption(pod, base, subject, gone=gone)
+    cause = interruption(pod, subject, gone=gone)
     if cause and cause.kind is Kind.OUT_OF_MEMORY:
         return cause
-    if not cause and (status.state(pod, base, "terminated") or {}).get("exitCode"):
-        return cannot_start(pod, base) or died(pod, base)
-    problem = f"Warm pod {pod['metadata']['name']} never began {subject}; a retry can cure it."
+    if not cause and (status.state(pod, "terminated") or {}).get("exitCode"):
+        return cannot_start(pod) or died(pod)
+    problem = f"Warm pod {status.name(pod)} never began {subject}."
     return NotStartedError(Kind.STOPPED, problem, retry=True)
 
 
@@ -133,7 +124,7 @@ def job_ended(name: str, subject: str, *, killed: bool) -> Failure:
     if killed:
         problem = f"{subject} was killed in warm pod {name}, which memory running out would explain"
         return Failure(Kind.OUT_OF_MEMORY, f"{problem}; set {MEMORY_SETTING}, or warm_pod_resources.", retry=True)
-    return Failure(Kind.STOPPED, f"{subject} was told to stop in warm pod {name}; a retry can cure it.", retry=True)
+    return Failure(Kind.STOPPED, f"{subject} was told to stop in warm pod {name}.", retry=True)
 
 
 def exec_refused(message: str, namespace: str) -> Failure | None:
@@ -141,17 +132,17 @@ def exec_refused(message: str, namespace: str) -> Failure | None:
     plain = message.replace("\\", "")
     if not (rule := _FORBIDDEN.search(plain)):
         return None
-    return refused(403, f'{rule[0]}; warm pods need both "get" and "create" on it', "reach the warm pod", namespace)
+    return refused(403, f'{rule[0]}; both "get" and "create" are needed on it', "reach the pod", namespace)
 
 
-def lost(namespace: str, name: str, reason: str, cause: Failure | None = None, *, warm: bool = False) -> Failure:
+def lost(namespace: str, name: str, reason: str, cause: Failure | None = None, *, warm: bool = False) -> LostError:
     where = (
         f"warm pod {namespace}/{name}" if warm else f"the log of container {names.COLLECTOR} in pod {namespace}/{name}"
     )
     problem = f"The result is lost: it was looked for in {where}, but {reason}."
     if cause:
-        return Failure(cause.kind, f"{cause.message} {problem}", retry=True)
-    return Failure(Kind.RESULT_LOST, problem, retry=True)
+        return LostError(cause.kind, f"{cause.message} {problem}", retry=True)
+    return LostError(Kind.RESULT_LOST, problem, retry=True)
 
 
 def refused(code: int, message: str, action: str, namespace: str) -> Failure:

@@ -1,76 +1,72 @@
 """Turns the pod that a user's settings describe into one that runs a job. A default fills only what was left unset."""
 
-from copy import deepcopy
-from dataclasses import dataclass
 from typing import Any
 
 from kubernetes.utils import parse_quantity
 
-from cosmos_k8s.backends.kubernetes import names
-from cosmos_k8s.backends.kubernetes.payload import Payload, bootstrap, runtime_archive, secret_name
+from cosmos_k8s.backends.bundle import NO_IMAGE, bootstrap, runtime_archive
+from cosmos_k8s.backends.kubernetes import names, status
+from cosmos_k8s.backends.kubernetes.status import Pod
 from cosmos_k8s.errors import ConfigError
+from cosmos_k8s.execution.backend import Container
+from cosmos_k8s.execution.retry import FALLBACK_USER
+from cosmos_k8s.execution.spec import PodSettings
 from cosmos_k8s.protocol import layout
-
-Pod = dict[str, Any]
+from cosmos_k8s.protocol.requests import VERSION
 
 # dbt on a project of a thousand models stays under this. There is no default limit: a Python model may need any amount.
 _REQUESTS = {"cpu": "250m", "memory": "384Mi"}
 _COLLECTOR_REQUESTS = {"cpu": "10m", "memory": "32Mi"}
 _COLLECTOR_LIMITS = {"cpu": "200m", "memory": "64Mi"}
 _NO_EVICTION = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false", "karpenter.sh/do-not-disrupt": "true"}
-# For images that would run as root. Others keep their own user, and OpenShift assigns one.
-FALLBACK_USER = 65532
-NO_IMAGE = "No image is set; give ExecutionConfig(image=...) an image that has dbt and the project."
+_DEFAULT_MEMORY_GROWTH = 4
 
 
-@dataclass(frozen=True)
-class Shape:
-    """What the operator decides about a pod, beyond the user's settings."""
-
-    base: str  # the name of dbt's container
-    python: str
-    entrypoint: tuple[str, ...]
-    deadline_seconds: int
-    annotations: dict[str, str]
-    image: str | None = None  # pinned by prepare
-    user: int | None = None
-    memory: str | None = None  # raised after an out-of-memory kill
-    idle_seconds: int | None = None  # set for a warm pod, which serves many jobs and needs no collector
-
-
-def complete_pod(drafted: Pod, shape: Shape, payload: Payload) -> Pod:
-    pod = deepcopy(drafted)
-    metadata, spec, base = pod["metadata"], pod["spec"], container(pod, shape.base)
+def complete_pod(pod: Pod, settings: PodSettings, task_id: str, secrets: int = 0, idle_seconds: int = 0) -> Pod:
+    """Fill in a copy of the settings' manifest. It owns this many Secrets. With `idle_seconds` it is a warm pod."""
+    metadata, spec, base = pod["metadata"], pod["spec"], status.container(pod, settings.base)
     if not base.get("image"):
         raise ConfigError(NO_IMAGE)
 
     metadata["labels"] = metadata.get("labels", {}) | names.MANAGED_BY
-    ours = shape.annotations | {names.RUNTIME: runtime_archive()}
-    if shape.idle_seconds:
-        ours[names.PYTHON] = shape.python
-    if payload.inline_job:
-        ours[names.JOB] = payload.inline_job
-    hints = _NO_EVICTION | {"kubectl.kubernetes.io/default-container": shape.base}
+    ours = {names.TASK_ID: task_id, names.BASE: settings.base, names.PYTHON: settings.python}
+    ours |= {names.VERSION: str(VERSION), names.RUNTIME: runtime_archive(), names.START_BY: "inf"}
+    ours |= {} if secrets or idle_seconds else {names.BY_EXEC: "true"}
+    ours |= {} if settings.on_finish_action == "delete_pod" else {names.KEEP: "true"}
+    hints = _NO_EVICTION | {"kubectl.kubernetes.io/default-container": settings.base}
     metadata["annotations"] = hints | metadata.get("annotations", {}) | ours
     spec.setdefault("automountServiceAccountToken", False)
     spec.setdefault("enableServiceLinks", False)
-    spec.setdefault("activeDeadlineSeconds", shape.deadline_seconds)
+    spec.setdefault("activeDeadlineSeconds", settings.deadline_seconds)
 
-    base["image"] = shape.image or base["image"]
-    program = [bootstrap("warm.server"), str(shape.idle_seconds)] if shape.idle_seconds else [bootstrap("runner")]
-    base["command"] = [*shape.entrypoint, shape.python, "-c", *program]
+    base["image"] = settings.image_digest or base["image"]
+    program = [bootstrap("warm.server"), str(idle_seconds)] if idle_seconds else [bootstrap("runner")]
+    base["command"] = [*settings.entrypoint, settings.python, "-c", *program]
     base.pop("args", None)
-    _size(base, shape.memory)
-    _secure(spec, base, shape.user)
-    _mount(pod, base, payload)
-    if not shape.idle_seconds:
-        spec["initContainers"] = [*spec.get("initContainers", ()), _collector(base, shape.python)]
+    _size(base, settings.memory)
+    _secure(spec, base, settings.user)
+    _mount(pod, base, settings, secrets)
+    if not idle_seconds:
+        spec["initContainers"] = [*spec.get("initContainers", ()), _collector(base, settings.python)]
     return pod
 
 
-def container(pod: Pod, name: str) -> dict[str, Any]:
-    found: dict[str, Any] = next(each for each in pod["spec"]["containers"] if each["name"] == name)
-    return found
+def secret_name(pod_name: str, index: int) -> str:
+    return f"{pod_name}-{index}"
+
+
+def describe_container(pod: Pod, settings: PodSettings) -> Container:
+    asked, ran = status.container(settings.manifest, settings.base), status.container(pod)
+    first, limit = (each.get("resources", {}).get("limits", {}).get("memory") for each in (asked, ran))
+    cap = limit and (settings.max_memory or str(parse_quantity(first or limit) * _DEFAULT_MEMORY_GROWTH))
+    return Container(
+        image_digest=status.image_digest(pod),
+        user=FALLBACK_USER if ran.get("securityContext", {}).get("runAsUser") == FALLBACK_USER else None,
+        resources=ran.get("resources", {}),
+        more_memory=limit and more_memory(limit, cap),
+        shared=status.is_warm(pod),
+        exit_code=None if status.is_warm(pod) else (status.state(pod, "terminated") or {}).get("exitCode"),
+    )
 
 
 def more_memory(limit: str, cap: str) -> str | None:
@@ -104,11 +100,9 @@ def _secure(spec: dict[str, Any], base: dict[str, Any], user: int | None) -> Non
         own.setdefault("capabilities", {"drop": ["ALL"]})
 
 
-def _mount(pod: Pod, base: dict[str, Any], payload: Payload) -> None:
-    secrets = [secret_name(pod["metadata"]["name"], index) for index in range(len(payload.secrets))]
-    sources: list[Any] = [{"secret": {"name": name}} for name in (payload.existing_secret, *secrets) if name]
-    if payload.inline_job:
-        sources.append({"downwardAPI": _annotations({f"{layout.JOB_PART}00": names.JOB})})
+def _mount(pod: Pod, base: dict[str, Any], settings: PodSettings, secrets: int) -> None:
+    owned = [secret_name(status.name(pod), index) for index in range(secrets)]
+    sources = [{"secret": {"name": name}} for name in (settings.secret_name, *owned) if name]
     facts = _annotations({"runtime": names.RUNTIME, "start-by": names.START_BY})
     facts["items"].append({"path": "uid", "fieldRef": {"fieldPath": "metadata.uid"}})
     volumes: dict[str, dict[str, Any]] = {
@@ -117,8 +111,8 @@ def _mount(pod: Pod, base: dict[str, Any], payload: Payload) -> None:
         layout.SECRET_DIR: {"projected": {"sources": sources}},
         layout.PRIVATE_DIR: {"emptyDir": {"medium": "Memory"}},
     }
-    if payload.cache_secrets:
-        optional = [{"secret": {"name": name, "optional": True}} for name in payload.cache_secrets]
+    if settings.cache_secrets:
+        optional = [{"secret": {"name": name, "optional": True}} for name in settings.cache_secrets]
         volumes[layout.CACHE_DIR] = {"projected": {"sources": optional}}
     mounts = base.setdefault("volumeMounts", [])
     if not any(mount["mountPath"].rstrip("/") == "/tmp" for mount in mounts):

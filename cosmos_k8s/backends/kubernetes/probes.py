@@ -7,7 +7,7 @@ from kubernetes.client import AuthenticationV1Api, AuthorizationV1Api, CoreV1Api
 
 from cosmos_k8s.backends.kubernetes import diagnosis
 from cosmos_k8s.backends.kubernetes.client import STREAM_ERRORS, Cluster, describe
-from cosmos_k8s.backends.kubernetes.manifests import Pod
+from cosmos_k8s.backends.kubernetes.status import Pod
 
 # The first with native sidecars on by default.
 OLDEST_KUBERNETES = (1, 29)

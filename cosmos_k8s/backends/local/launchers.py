@@ -10,10 +10,11 @@ from typing import Any
 
 import yaml
 
-from cosmos_k8s.backends.kubernetes.payload import bootstrap
+from cosmos_k8s.backends.bundle import NO_IMAGE, bootstrap
 from cosmos_k8s.backends.local.environments import build_environment, find_dbt, python_of, usual_requirements
 from cosmos_k8s.errors import ConfigError
 from cosmos_k8s.execution.failure import Failure, Kind
+from cosmos_k8s.execution.spec import LocalSettings, TaskSpec
 from cosmos_k8s.profiles.profile import Profile
 from cosmos_k8s.protocol import layout
 from cosmos_k8s.settings.config import ExecutionConfig, ExecutionMode, InvocationMode
@@ -72,10 +73,16 @@ class InDocker:
 Launcher = OnHost | InDocker
 
 
-def on_host(execution: ExecutionConfig, profile: Profile, project: str | None) -> OnHost:
+def launcher_of(spec: TaskSpec) -> Launcher:
+    assert isinstance(spec.where, LocalSettings)
+    execution, project = spec.where.execution, spec.request.invocation.project_dir
+    if execution.execution_mode is ExecutionMode.DOCKER:
+        if not spec.where.image:
+            raise ConfigError(NO_IMAGE)
+        return InDocker(execution, spec.where.image)
     if not (project and Path(project, "dbt_project.yml").is_file()):
         raise ConfigError(f"Give ProjectConfig.dbt_project_path the folder that holds dbt_project.yml, not {project}.")
-    adapter = str(target_of(profile).get("type"))
+    adapter = str(target_of(spec.profile).get("type"))
     if execution.execution_mode is ExecutionMode.VIRTUALENV:
         usual = usual_requirements(adapter)
         dbt = build_environment(execution.py_requirements or usual, execution.virtualenv_dir)

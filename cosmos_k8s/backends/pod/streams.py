@@ -11,7 +11,8 @@ from dataclasses import dataclass
 
 from cosmos_k8s.backends.kubernetes import diagnosis, names
 from cosmos_k8s.backends.kubernetes.client import STREAM_ERRORS, Cluster, describe
-from cosmos_k8s.backends.kubernetes.manifests import Pod
+from cosmos_k8s.backends.kubernetes.listener import Line
+from cosmos_k8s.backends.kubernetes.status import Pod
 from cosmos_k8s.execution.failure import Failure
 from cosmos_k8s.execution.results import Report, read_report
 from cosmos_k8s.protocol import framing
@@ -24,13 +25,6 @@ class Changed:
     pod: Pod
     gone: bool
     unseen: bool = False  # it went while nobody was watching, so `pod` is out of date
-
-
-@dataclass(frozen=True)
-class Line:
-    container: str
-    timestamp: str
-    text: str
 
 
 Event = Changed | Line | Report | Failure
@@ -56,7 +50,7 @@ class LogCursor:
                     give(Line(container, timestamp, text.rstrip("\r")))
 
 
-class Feeds:
+class PodStreams:
     def __init__(self, cluster: Cluster, pod: Pod, logs_after: str = "") -> None:
         self.events: queue.SimpleQueue[Event] = queue.SimpleQueue()
         self.result_problem = "that log held none"
