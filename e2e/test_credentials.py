@@ -3,6 +3,8 @@
 import base64
 import json
 import subprocess
+import zlib
+from contextlib import suppress
 from urllib.parse import quote
 
 import pytest
@@ -170,17 +172,33 @@ def no_secret_rights(kube):
     kube("patch", "role/airflow", "--patch", json.dumps({"rules": rules}))
 
 
-@pytest.mark.slow
-def test_an_existing_secret_needs_no_right_to_secrets(airflow, images, new_warehouse, kube, no_secret_rights):
+def unpacked(text):
+    with suppress(ValueError, zlib.error):
+        return zlib.decompress(base64.b64decode(text)).decode()
+    return text
+
+
+@pytest.mark.parametrize("may_create_secrets", [False, True])
+def test_with_an_existing_secret_no_setting_is_in_the_pod_and_no_right_to_secrets_is_needed(
+    airflow, images, new_warehouse, kube, request, may_create_secrets
+):
+    if not may_create_secrets:
+        request.getfixturevalue("no_secret_rights")
     warehouse = new_warehouse(AWKWARD)
     files = {
         "profiles.yml": profiles_yml(warehouse, password="{{ env_var('DBT_ENV_SECRET_PASSWORD') }}"),
         "DBT_ENV_SECRET_PASSWORD": AWKWARD,
     }
     kube.apply({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "dbt"}, "stringData": files})
-    dag = airflow.dbt_dag(images(PROJECT), warehouse, 'profile_config=ProfileConfig(secret_name="dbt")')
-    run = dag.trigger().wait("success")
-    assert warehouse.sql("select who from analytics.first") == [(warehouse.name,)]
+    image = images(PROJECT, {"models/first.sql": "select '{{ var('v', '') }} {{ env_var('E', '') }}' as told"})
+    arguments = """profile_config=ProfileConfig(secret_name="dbt"),
+        operator_args={"vars": {"v": "Zebra4711"}, "env": {"E": "Quokka0815"}}"""
+    run = airflow.dbt_dag(image, warehouse, arguments).trigger().wait("success")
+    assert warehouse.sql("select told from analytics.first") == [("Zebra4711 Quokka0815",)]
+    shown = str(kube.pods()) + "".join(
+        unpacked(it) for pod in kube.pods() for it in pod["metadata"]["annotations"].values()
+    )
+    assert "Zebra4711" not in shown and "Quokka0815" not in shown
     assert_hidden(["canary", AWKWARD], airflow, kube, run)
     wait_for(lambda: kube.leftovers() == ["secret/dbt"], "everything but the user's Secret to be deleted", 30)
 

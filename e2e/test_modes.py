@@ -109,3 +109,12 @@ def test_without_a_pod_a_query_is_cancelled_and_a_killed_workers_rows_are_append
     assert (outcome(run, "adopted"), rows(warehouse, "adopted")) == (("success", 2, None), 1)
     assert list(Path(tempfile.gettempdir()).glob("cosmos-k8s-*")) == []
     assert warehouse.password not in json.dumps([run.log(task_id) for task_id in ("prepare", task("cancelled"))])
+
+
+def test_without_a_cluster_each_run_has_the_config_that_a_fresh_parse_gives(add_dag, images):
+    model = "{{ config(materialized='table', meta={'at': run_started_at | string}) }}"
+    model += "select '{{ model.config.meta.at }}' as parsed, '{{ run_started_at }}' as started"
+    dag, warehouse = add_dag(images(project(stamped=model)), LOCAL)
+    for _ in range(2):
+        assert dag.trigger().wait("success").xcom(task("stamped"))["parse"] == "partial"
+        assert warehouse.sql("select parsed = started from analytics.stamped") == [(True,)]

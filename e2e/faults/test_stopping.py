@@ -175,3 +175,48 @@ def test_a_deferred_task_whose_pod_vanished_reports_its_result_lost(airflow, ima
     assert "model.shop.appends may already have written rows" in first_line(run, "appends")
     assert [rows(warehouse, model) for model in ("replaces", "appends", "untouched")] == [1, 1, 1]
     kube.assert_clean()
+
+
+def test_a_last_try_that_is_orphaned_by_its_scheduler_is_adopted(airflow, images, warehouse, kube, gate):
+    run = make_dag(airflow, images(project(orders=HELD_APPEND)), warehouse, retries=0).trigger()
+    gate.wait_for("orders")
+    airflow.server.stop("scheduler")
+    try:
+        gate.open()
+        wait_for(lambda: warehouse.tables(), "the model to commit")
+        # Spares the wait until a new scheduler takes the old one for dead.
+        airflow.sql("update job set latest_heartbeat = now() - interval '1 hour' where job_type = 'SchedulerJob'")
+    finally:
+        airflow.server.start("scheduler")
+    run.wait("success")
+    assert (outcome(run, "orders"), rows(warehouse, "orders")) == (("success", 2, None), 1)
+    kube.assert_clean()
+
+
+@pytest.mark.own_pods
+def test_a_container_that_its_node_lost_track_of_is_not_taken_for_one_that_never_ran(
+    airflow, images, warehouse, kube, gate
+):
+    run = make_dag(airflow, images(project(orders=HELD_APPEND)), warehouse).trigger()
+    gate.wait_for("orders")
+    pod = kube.wait_for_pod(task_id=task("orders"))
+    airflow.server.process("scheduler").suspend()  # the retry must first see the pod as the kubelet leaves it
+    try:
+        run.kill(task("orders"))
+        kube.on_node("systemctl", "stop", "kubelet")
+        try:
+            gate.open()
+            wait_for(lambda: warehouse.tables(), "the model to commit")
+            for status in (*pod["status"]["containerStatuses"], *pod["status"]["initContainerStatuses"]):
+                kube.remove_container(status)
+            kube.on_node("sh", "-c", f"rm -r /var/log/pods/*_{pod['metadata']['uid']}; systemctl restart containerd")
+        finally:
+            kube.on_node("systemctl", "start", "kubelet")
+        pod = kube.wait_for_pod("Failed", task_id=task("orders"))
+    finally:
+        airflow.server.process("scheduler").resume()
+    assert pod["status"]["containerStatuses"][0]["state"]["terminated"]["reason"] == "ContainerStatusUnknown"
+    run.wait()
+    assert (rows(warehouse, "orders"), run.state) == (1, "failed")
+    assert "may already have written rows" in first_line(run, "orders")
+    kube.assert_clean(60)

@@ -1,5 +1,7 @@
 """What is particular to warm pods. `--mode kubernetes_warm` runs the other tests with them."""
 
+import signal
+
 import pytest
 
 from e2e.faults.support import APPENDS, HELD_APPEND, HELD_TABLE, TABLE, ballast, make_dag, outcome, project, rows, task
@@ -111,3 +113,14 @@ def test_an_idle_pod_ends_and_the_next_tasks_start_as_many_as_are_allowed(airflo
         (("success", 1, None), "partial")
     }
     kube.assert_clean()
+
+
+def test_a_task_that_is_told_to_stop_ends_at_once_and_its_idle_pod_follows(airflow, images, warehouse, kube, gate):
+    dag = make_dag(airflow, images(project(held=HELD_TABLE)), warehouse, warm(warm_idle_seconds=15), retry_delay=600)
+    run = dag.trigger()
+    gate.wait_for("held")
+    pod = kube.pod_of(run, task("held"))
+    run.kill(task("held"), signal.SIGTERM)
+    run.wait_task(task("held"), "up_for_retry", timeout=20)
+    assert not gate.waiting()
+    wait_for(lambda: kube("get", "pod", pod, "--output=jsonpath={.status.phase}") == "Succeeded", "the pod's end", 45)

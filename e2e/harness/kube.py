@@ -86,6 +86,11 @@ class Kube:
     def kill_container(self, status):
         signal_container(self.cluster, status, "SIGKILL")
 
+    def remove_container(self, status):
+        """As a node's restart can."""
+        name = status["containerID"].rpartition("/")[2]
+        self.on_node("sh", "-c", f"ctr -n k8s.io tasks delete --force {name}; ctr -n k8s.io containers delete {name}")
+
     def accepts(self, token):
         review = {"apiVersion": "authentication.k8s.io/v1", "kind": "TokenReview", "spec": {"token": token}}
         with NamedTemporaryFile() as file:
