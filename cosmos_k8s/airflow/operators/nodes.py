@@ -65,8 +65,9 @@ class DbtNodeOperator(RunOperator):
             return super().perform(context, event)
         try:
             summary = super().perform(context, event)
-        except (exceptions.AirflowSkipException, exceptions.DownstreamTasksSkipped):
-            finish_if_last(self, context, "skipped")
+        except (exceptions.AirflowSkipException, exceptions.DownstreamTasksSkipped) as skip:
+            # Descendants that it skips will no more run than those of a failure.
+            finish_if_last(self, context, "skipped" if isinstance(skip, exceptions.AirflowSkipException) else "failed")
             raise
         except CosmosK8sError as error:
             ti = context["ti"]
