@@ -105,7 +105,7 @@ ADAPTERS := athena bigquery clickhouse databricks duckdb exasol mysql oracle pos
 	sqlserver starrocks teradata trino vertica
 .PHONY: adapters
 adapters: $(VENV) $(ADAPTERS:%=build/adapters/%/.installed)
-	unshare --map-root-user --net .venv/bin/pytest tests/profiles/check_adapters.py $(ARGS)
+	unshare --map-root-user --net sh -c 'ip link set lo up && .venv/bin/pytest tests/*/check_*.py $(ARGS)'
 
 build/adapters/%/.installed: | $(UV)
 	@echo "Installing dbt-$* into $(@D)"

@@ -137,7 +137,7 @@ def decode_manifest(data: bytes, origin: str) -> Graph:
                 "Write it with dbt-core 1.10 to 1.12."
             )
         if raw.config.get("enabled", True):
-            nodes[unique_id] = _to_node(unique_id, raw, adapter_type)
+            nodes[unique_id] = _to_node(unique_id, raw)
     return Graph(metadata.project_name or "", adapter_type, metadata.dbt_version, nodes, manifest.selectors)
 
 
@@ -178,7 +178,7 @@ def _check_schema(metadata: _Metadata, origin: str) -> None:
         )
 
 
-def _to_node(unique_id: str, raw: _Node, adapter_type: str) -> DbtNode:
+def _to_node(unique_id: str, raw: _Node) -> DbtNode:
     kind = _TYPES[raw.resource_type]
     tags = raw.config.get("tags") if kind is DbtResourceType.UNIT_TEST else raw.tags
     limits = (raw.freshness.warn_after, raw.freshness.error_after) if raw.freshness else ()
@@ -197,7 +197,6 @@ def _to_node(unique_id: str, raw: _Node, adapter_type: str) -> DbtNode:
         database=raw.database,
         schema=raw.schema,
         alias=raw.alias or raw.identifier,
-        adapter_type=adapter_type,
         source_name=raw.source_name,
         has_freshness=kind is DbtResourceType.SOURCE
         and any(limit and limit.count is not None and limit.period for limit in limits),

@@ -11,7 +11,6 @@ from typing import Any
 import msgspec
 
 from cosmos_k8s.errors import ConfigError
-from cosmos_k8s.protocol.reruns import is_fragile
 from cosmos_k8s.settings.config import DbtResourceType
 
 TEST_TYPES = frozenset({DbtResourceType.TEST, DbtResourceType.UNIT_TEST})
@@ -34,7 +33,6 @@ class DbtNode(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     database: str | None = None
     schema: str | None = None
     alias: str | None = None  # the table's name; a source's `identifier`
-    adapter_type: str = ""
     source_name: str | None = None
     has_freshness: bool = False
     access: str | None = None
@@ -92,11 +90,6 @@ class DbtNode(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     @property
     def has_table(self) -> bool:
         return not self.is_test or bool(self.config.get("store_failures"))
-
-    @property
-    def is_fragile(self) -> bool:
-        """Whether running the node twice may add its rows twice, or leave a gap."""
-        return self.resource_type is DbtResourceType.MODEL and is_fragile(self.config, self.adapter_type)
 
 
 @dataclass(frozen=True)

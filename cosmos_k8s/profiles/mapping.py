@@ -9,6 +9,8 @@ from pydantic_core import to_jsonable_python
 from cosmos_k8s.errors import ProfileError, suggest
 from cosmos_k8s.profiles.connection import Connection
 from cosmos_k8s.profiles.fields import Field, Kind, NotOnWorkerError, integer, text
+from cosmos_k8s.protocol.login_settings import login_settings
+from cosmos_k8s.protocol.reruns import RerunRule
 
 
 @dataclass
@@ -47,6 +49,8 @@ class ProfileMapping:
     """One warehouse: dbt's adapter `type`, the target's keys, and a function for what a table cannot say.
 
     `aliases` are the adapter's other spellings of a key. dbt refuses a target that has both.
+    `unsupported` lists extras that the provider's hook obeys and the adapter cannot, where the name alone does not
+    show that it is about logging in.
     """
 
     type: str
@@ -54,6 +58,8 @@ class ProfileMapping:
     conn_types: tuple[str, ...] = ()
     aliases: Mapping[str, str] = field(default_factory=dict)
     quirks: Callable[[Target], None] | None = None
+    unsupported: str = ""
+    reruns: RerunRule = field(default_factory=RerunRule)
 
     def field_of(self, key: str) -> Field | None:
         return Field("", integer) if key == "threads" else self.fields.get(self.aliases.get(key, key))
@@ -62,6 +68,7 @@ class ProfileMapping:
 def build_target(mapping: ProfileMapping, connection: Connection, profile_args: Mapping[str, Any]) -> Target:
     """Precedence, highest first: profile_args, the connection, the mapping's defaults. An argument of None unsets."""
     target = Target(connection, {"type": mapping.type}, used={"extra.type"})
+    target.used.update(f"extra.{key}" for key in profile_args)
     arguments = {
         mapping.aliases.get(key, key): _argument(mapping, target, key, value)
         for key, value in profile_args.items()
@@ -83,6 +90,7 @@ def build_target(mapping: ProfileMapping, connection: Connection, profile_args: 
         for key, spec in mapping.fields.items()
         if spec.required and target.values.get(key) in (None, "")
     ]
+    _refuse_unread_logins(mapping, target)
     if ignored := sorted(connection.values.keys() - target.used):
         target.notes.append(
             f"Connection {connection.conn_id!r}: ignored {', '.join(ignored)}, which the {mapping.type} mapping does "
@@ -93,6 +101,19 @@ def build_target(mapping: ProfileMapping, connection: Connection, profile_args: 
     return target
 
 
+def _refuse_unread_logins(mapping: ProfileMapping, target: Target) -> None:
+    # A source that lost to an earlier one of the same key was read, as the hook reads it.
+    read = target.used.union(*(_source(key, spec).split() for key, spec in mapping.fields.items()))
+    extras = {name: value for name, value in target.connection.values.items() if name.startswith("extra.")}
+    unread = {name.removeprefix("extra."): value for name, value in extras.items() if name not in read}
+    if names := sorted(login_settings(unread, mapping.unsupported)):
+        target.refuse(
+            f"dbt-{mapping.type} cannot follow {', '.join(f'extra.{name}' for name in names)}, so it would not connect "
+            f"as the connection says. Use a connection without that, or overrule it with "
+            f"profile_args[{names[0].partition('.')[0]!r}], where None does without it."
+        )
+
+
 def _argument(mapping: ProfileMapping, target: Target, key: str, given: Any) -> Any:
     spec = mapping.field_of(key)
     try:
@@ -101,8 +122,8 @@ def _argument(mapping: ProfileMapping, target: Target, key: str, given: Any) -> 
         raise ProfileError(f"profile_args[{key!r}] must be text, a number, a boolean, a list or a dict.") from None
     if isinstance(value, str) and "{{" in value and "env_var" in value:
         target.notes.append(f"profile_args[{key!r}] reaches dbt as text. For Jinja, use profiles_yml_filepath.")
-    if spec is None:
-        # Adapters gain keys all the time, so this is no error. But dbt drops a key it does not know without a word.
+    if spec is None and value is not None:
+        # Adapters gain keys all the time, so this is no error. The runner asks the adapter itself.
         hint = suggest(key, [*mapping.fields, *mapping.aliases, "threads"])
         target.notes.append(f"profile_args[{key!r}] is not in the {mapping.type} mapping; dbt gets it as it is.{hint}")
     if spec is None or value is None:

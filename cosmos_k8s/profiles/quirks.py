@@ -1,7 +1,8 @@
 """What the table of warehouses cannot say: mostly, which way of logging in a connection means.
 
 Each function follows the Airflow provider's hook, so that dbt logs in as the connection's other users do. Where the
-adapter cannot, it refuses: falling back to the pod's own identity would run the models as someone else.
+adapter cannot, it refuses: falling back to the pod's own identity would run the models as someone else. An extra
+about logging in that no function takes is refused too, so take one only where it has its effect.
 """
 
 import json
@@ -25,32 +26,44 @@ _LIBPQ_VARIABLES = {
     "channel_binding": "PGCHANNELBINDING",
     "gssencmode": "PGGSSENCMODE",
     "target_session_attrs": "PGTARGETSESSIONATTRS",
+    "hostaddr": "PGHOSTADDR",
+    "krbsrvname": "PGKRBSRVNAME",
+    "requirepeer": "PGREQUIREPEER",
+    "ssl_min_protocol_version": "PGSSLMINPROTOCOLVERSION",
 }
+# The only place where dbt-snowflake exchanges a refresh token.
+_SNOWFLAKE_TOKEN_URL = "https://{}.snowflakecomputing.com/oauth/token-request"
+_GOOGLE_LOGINS = (
+    "key_secret_name key_secret_project_id credential_config_file idp_issuer_url idp_extra_parameters client_id "
+    "client_secret"
+)
 
 
 def postgres(target: Target) -> None:
-    no_iam_tokens(target)
     for name, variable in _LIBPQ_VARIABLES.items():
         if value := target.take(f"extra.{name}"):
             target.env[variable] = value
+    if "PGOPTIONS" in target.env and target.values.get("search_path"):
+        target.refuse("dbt-postgres drops extra.options beside search_path. Add -c search_path=... to the options.")
     if not target.values.keys() & {"password", "sslcert"}:
         target.notes.append(f"Connection {target.connection.conn_id!r} has no password and no client certificate.")
-
-
-def no_iam_tokens(target: Target) -> None:
-    if target.take("extra.iam", boolean):
-        target.refuse(
-            f"extra.iam asks for an IAM token, which dbt-{target.values['type']} cannot fetch. Use a password, or a "
-            "proxy that logs in for the pod."
-        )
 
 
 def redshift(target: Target) -> None:
     values = target.values
     if target.take("extra.ssl", boolean) is False:
-        target.offer(sslmode="disable")
+        values["sslmode"] = "disable"
     if target.take("extra.iam", boolean):
         target.offer(method="iam" if "user" in values else "iam_role")
+    if values.get("method") == "iam_role":
+        target.take("extra.group_federation", boolean)  # what that method does
+    if values.keys() & {"access_key_id", "secret_access_key"}:
+        if values.get("method") != "iam" or values.get("iam_profile"):
+            target.refuse(
+                "dbt-redshift uses access_key_id and secret_access_key only with extra.iam, a login or extra.db_user, "
+                "and no extra.profile. Give it those, or remove the keys to use the pod's identity."
+            )
+        _require(target, "access_key_id", "secret_access_key")
     if values.get("method", "database") == "database":
         _require(target, "user", "password", otherwise="extra.iam, to use the pod's AWS identity")
     elif not values.get("is_serverless") and "serverless" not in values.get("host", "serverless"):
@@ -66,8 +79,21 @@ def snowflake(target: Target) -> None:
         values["authenticator"] = "oauth"
         target.offer(token=refresh_token, oauth_client_id=values.pop("user", None))
         target.offer(oauth_client_secret=values.pop("password", None))
+        target.used.add("extra.scope")  # a refreshed token has the scope that it was granted with
+        own = {"grant_type": "refresh_token", "token_endpoint": _SNOWFLAKE_TOKEN_URL.format(values.get("account"))}
+        given = target.connection.values
+        target.used.update(f"extra.{name}" for name, value in own.items() if given.get(f"extra.{name}") == value)
     if "workload_identity_provider" in values:
-        target.offer(authenticator="workload_identity")
+        target.offer(authenticator="workload_identity", token=target.take("extra.token_file_path", _token_file))
+    if "extra.session_parameters" not in target.used:
+        session = target.take("extra.session_parameters", json_object) or {}
+        if others := [name for name in session if name.lower() not in ("query_tag", "s3_stage_vpce_dns_name")]:
+            target.refuse(
+                f"dbt-snowflake cannot set {', '.join(others)} of extra.session_parameters. Set that on the Snowflake "
+                "user, and then profile_args['session_parameters'] to None."
+            )
+        target.offer(**{name.lower(): value for name, value in session.items()})
+    target.used.update(("extra.client_request_mfa_token", "extra.client_store_temporary_credential"))  # caches
     authenticator = values.get("authenticator", "snowflake").lower()
     if keys := values.keys() & {"private_key", "private_key_path"}:
         if len(keys) > 1:
@@ -86,6 +112,8 @@ def snowflake(target: Target) -> None:
 
 def bigquery(target: Target) -> None:
     values = target.values
+    if "method" in values:  # profile_args chose another way to log in
+        target.used.update(f"extra.{name}" for name in _GOOGLE_LOGINS.split())
     if chain := target.take("extra.impersonation_chain", words):
         if len(chain) > 1 and "impersonate_service_account" not in values:
             target.refuse("dbt-bigquery impersonates one account, but extra.impersonation_chain lists several.")
@@ -101,24 +129,19 @@ def bigquery(target: Target) -> None:
                 target.offer(project=json.loads(values["keyfile"].content).get("project_id"))
             except (ValueError, AttributeError):
                 target.refuse("its key file is not a service account's JSON key.")
-    for name in ("key_secret_name", "credential_config_file", "idp_issuer_url"):
-        if "method" not in values and f"extra.{name}" in target.connection.values:
-            target.refuse(
-                f"dbt-bigquery cannot log in by extra.{name}. Give extra.keyfile_dict, or set profile_args['method'] "
-                "to 'oauth' to use the pod's own identity."
-            )
 
 
 def databricks(target: Target) -> None:
     values = target.values
     login = target.connection.values.get("login")
-    if "token" in values:
-        return
-    if target.take("extra.federated_k8s", boolean) or login == "federated_k8s":
+    if "token" in values:  # for the hook too, it beats every other way
+        target.used.update(("extra.azure_tenant_id", "extra.service_principal_oauth", "extra.federated_k8s"))
+    elif target.take("extra.federated_k8s", boolean) or login == "federated_k8s":
         target.take("login")
         target.offer(auth_type="file-oidc")
         _require(target, "client_id", "oidc_token_filepath")
-    elif target.take("extra.azure_tenant_id"):
+    elif tenant := target.take("extra.azure_tenant_id"):
+        target.env["ARM_TENANT_ID"] = tenant  # the adapter has no key for it, but Databricks's SDK reads this
         target.offer(auth_type="oauth", azure_client_id=target.take("login"))
         target.offer(azure_client_secret=target.take("password", secret))
         _require(target, "azure_client_id", "azure_client_secret")
@@ -140,8 +163,6 @@ def athena(target: Target) -> None:
     values = target.values
     if target.take("extra.assume_role_method") not in (None, "assume_role"):
         target.refuse("dbt-athena only has the plain assume_role method. Give the pod's service account the role.")
-    if "extra.session_kwargs" in target.connection.values and "aws_access_key_id" not in values:
-        target.refuse("dbt-athena cannot read extra.session_kwargs. Give the keys as login and password.")
     role = target.take("extra.assume_role_kwargs", json_object) or {}
     target.offer(
         assume_role_external_id=role.pop("ExternalId", None),
@@ -150,24 +171,29 @@ def athena(target: Target) -> None:
     )
     if role:
         target.refuse(f"dbt-athena cannot assume a role with {', '.join(role)}. Remove it from assume_role_kwargs.")
-    if values.keys() & {"aws_access_key_id", "aws_secret_access_key"}:
+    if values.keys() & {"aws_access_key_id", "aws_secret_access_key", "aws_session_token"}:
         _require(target, "aws_access_key_id", "aws_secret_access_key", otherwise="neither, to use the pod's identity")
 
 
 def trino(target: Target) -> None:
     values = target.values
-    target.offer(jwt_token=target.take("extra.jwt__file", lambda path: Secret(read_file(path).decode().strip())))
+    target.offer(jwt_token=target.take("extra.jwt__file", _token_file))
     needs = {"jwt": ["jwt_token"], "certificate": ["client_certificate", "client_private_key"], "ldap": ["password"]}
+    needs["kerberos"] = ["keytab"]
     asked = target.take("extra.auth")
     found = next((method for method, keys in needs.items() if keys[0] in values), "none")
     target.offer(method={"certs": "certificate", "jwt": "jwt", "kerberos": "kerberos"}.get(asked, found))
     _require(
         target, *needs.get(values["method"], []), *([] if values["method"] in ("jwt", "certificate") else ["user"])
     )
-    # With any login the adapter always speaks HTTPS.
+    if len(given := [keys[0] for keys in needs.values() if values.get(keys[0])]) > 1:
+        target.refuse(f"it has {' and '.join(given)}, and dbt-trino logs in one way. Keep one.")
+    if values["method"] != "none" and values.get("http_scheme") == "http":
+        target.refuse("extra.protocol is http, but with any login dbt-trino speaks only HTTPS. Set it to https.")
     if values["method"] != "none" or str(target.connection.values.get("host")).startswith("https://"):
         target.offer(http_scheme="https")
-    target.offer(port=443 if values.get("http_scheme") == "https" else 8080)
+    # The hook verifies the server's certificate unless told not to, and the adapter only if told to.
+    target.offer(**{"port": 443, "cert": True} if values.get("http_scheme") == "https" else {"port": 8080})
 
 
 def duckdb(target: Target) -> None:
@@ -190,7 +216,7 @@ def oracle(target: Target) -> None:
         protocol, port = values.get("protocol", "tcp"), values.get("port", 1521)
         address = f"(ADDRESS=(PROTOCOL={protocol})(HOST={values['host']})(PORT={port}))"
         target.offer(connection_string=f"(DESCRIPTION={address}(CONNECT_DATA=(SID={sid})))")
-    elif not values.keys() >= {"host", "service"}:
+    elif sid or not values.keys() >= {"host", "service"}:
         target.offer(connection_string=target.take("extra.dsn"))
     if not values.keys() & {"connection_string", "tns_name"}:
         _require(target, "host", "service", otherwise="extra.dsn")
@@ -215,6 +241,9 @@ def clickhouse(target: Target) -> None:
     # Airflow's own provider speaks HTTP, as the adapter does by default. Generic connections mean the native protocol.
     if target.connection.conn_type != "clickhouse":
         target.offer(driver="http" if target.values.get("port") in (443, 8123, 8443) else "native")
+    # As the hook's driver does. The adapter would send the password in the clear.
+    if target.values.get("port") in (443, 8443) or str(target.connection.values.get("host")).startswith("https://"):
+        target.values["secure"] = True
     plain, secure = (9000, 9440) if target.values.get("driver") == "native" else (8123, 8443)
     target.offer(port=secure if target.values.get("secure") else plain)
 
@@ -223,8 +252,14 @@ def sqlserver(target: Target) -> None:
     # Airflow's mssql hook keeps the database in the schema field.
     is_database = target.connection.conn_type == "mssql" and "extra.database" not in target.connection.values
     target.offer(**{"database" if is_database else "schema": target.take("schema")})
+    if encryption := target.take("extra.encryption"):
+        target.offer(encrypt=encryption != "off")
     if target.values.get("authentication", "sql") == "sql":
         _require(target, "user", "password", otherwise="extra.authentication")
+
+
+def _token_file(path: str) -> Secret:
+    return Secret(read_file(path).decode().strip())
 
 
 def _require(target: Target, *keys: str, otherwise: str = "") -> None:

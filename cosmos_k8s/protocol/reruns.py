@@ -1,30 +1,52 @@
-"""Which models are unsafe to run twice. Airflow asks this of the manifest, and the runner of dbt's own nodes."""
+"""What makes a second run safe on a warehouse. Each adapter's rule is in profiles/warehouses.py."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
-# Anything not listed here is taken to append: a custom materialization or strategy can do as it likes.
-_REPLACING_MATERIALIZATIONS = frozenset({"view", "table", "ephemeral", "materialized_view", "dynamic_table"})
-_REPLACING_STRATEGIES = frozenset({"microbatch", "insert_overwrite"})
-_KEYED_STRATEGIES = frozenset({"merge", "delete+insert"})
-_KEYED_BY_DEFAULT = frozenset({"postgres", "redshift", "snowflake", "bigquery", "databricks", "duckdb"})
+_REPLACING = dict.fromkeys(("view", "table", "ephemeral", "materialized_view", "incremental"), "")
 
 
-def model_appends(config: Mapping[str, Any], adapter_type: str) -> bool:
-    """Whether running a model with this config twice may add its rows twice."""
-    materialized = config.get("materialized", "view")
-    if materialized != "incremental":
-        return materialized not in _REPLACING_MATERIALIZATIONS
-    strategy = config.get("incremental_strategy") or "default"
-    if strategy in _REPLACING_STRATEGIES:
-        return False
-    keyed = strategy in _KEYED_STRATEGIES or (strategy == "default" and adapter_type in _KEYED_BY_DEFAULT)
-    return not (keyed and config.get("unique_key"))
+@dataclass(frozen=True)
+class RerunRule:
+    """Whatever a rule does not list is unsafe: a custom materialization or strategy can do as it likes.
+
+    `strategies` and `materializations` give, for each that replaces rows, the model config under which it does.
+    "a|b !c" means that a or b is set and c is not. The strategy "default" is that of a model which names none.
+    """
+
+    strategies: Mapping[str, str] = field(default_factory=dict)
+    materializations: Mapping[str, str] = field(default_factory=dict)  # beyond dbt's own
+
+    # What becomes of a query whose client has died or is stopped.
+    rolls_back: bool = False  # it cannot commit
+    adapter_cancels: bool = False  # the adapter's own cancel ends it, which for some only closes the socket
+    # SQL for the id and text of each unfinished query, and SQL that ends one. Both are Jinja, with `target` and `id`.
+    list_queries: str = ""
+    cancel_query: str = ""
+    drops_leading_comments: bool = False  # from that text
 
 
-def is_fragile(config: Mapping[str, Any], adapter_type: str) -> bool:
+Rules = Mapping[str, Mapping[str, Any]]  # each adapter's RerunRule, as plain data
+
+
+def may_append(config: Mapping[str, Any], adapter_type: str, rules: Rules) -> bool:
+    """Whether running a model with this config twice may write its rows twice."""
+    rule = RerunRule(**rules.get(adapter_type, {}))
+    materialized = config.get("materialized") or "view"
+    conditions = [{**_REPLACING, **rule.materializations}.get(materialized)]
+    if materialized.endswith("incremental"):
+        conditions.append(rule.strategies.get(config.get("incremental_strategy") or "default"))
+    return not all(condition is not None and _holds(condition, config) for condition in conditions)
+
+
+def unsafe_to_rerun(config: Mapping[str, Any], adapter_type: str, rules: Rules) -> bool:
     """Whether a model cannot simply be run again after a try whose progress is unknown.
 
     A first microbatch run that is cut short leaves a table, after which dbt would only look back a little.
     """
-    return model_appends(config, adapter_type) or config.get("incremental_strategy") == "microbatch"
+    return may_append(config, adapter_type, rules) or config.get("incremental_strategy") == "microbatch"
+
+
+def _holds(condition: str, config: Mapping[str, Any]) -> bool:
+    return all(any(map(config.get, term.lstrip("!").split("|"))) != term.startswith("!") for term in condition.split())

@@ -15,6 +15,7 @@ from types import FrameType
 from cosmos_k8s.protocol import layout, requests
 from cosmos_k8s.protocol.records import End, Error, Started
 from cosmos_k8s.runtime import workspace
+from cosmos_k8s.runtime.dbt import cancel
 from cosmos_k8s.runtime.dbt.checks import MismatchError
 from cosmos_k8s.runtime.journal import Journal
 from cosmos_k8s.runtime.scrub import ScrubbedStream
@@ -55,6 +56,7 @@ def perform(files: dict[str, bytes], folders: Folders, journal: Journal) -> tupl
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
         if encoded := workspace.joined(files, layout.REQUEST_PART):
             request = requests.decode(encoded)
+            cancel.begin(request.invocation)
             code = 0 if _run(request, files, folders, journal) else 1
         else:
             error = ("late", "The pod started after its task had stopped waiting for it, so dbt was not run.")
@@ -62,9 +64,10 @@ def perform(files: dict[str, bytes], folders: Folders, journal: Journal) -> tupl
     except BaseException as raised:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         error = _describe(raised)
+    ended = cancel.queries_ended(failed=code != 0)
     usage = _usage() | {"seconds": round(time.monotonic() - began, 2)}
     reported = Error(error[0], journal.text(error[1]) or "") if error else None
-    journal.write(End(exit_code=code, error=reported, stopped=_stopping.is_set(), usage=usage))
+    journal.write(End(exit_code=code, error=reported, stopped=_stopping.is_set(), queries_ended=ended, usage=usage))
     return request, code
 
 
@@ -92,6 +95,7 @@ def _interrupt(number: int, frame: FrameType | None) -> None:
     """dbt cancels its queries on KeyboardInterrupt, and ignores SIGTERM. A second one would cut that short."""
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     _stopping.set()
+    cancel.before_interrupt()
     raise KeyboardInterrupt
 
 
@@ -106,8 +110,7 @@ def _start_watchdog() -> None:
             pass
         while True:
             time.sleep(1)
-            if cancel := getattr(sys.modules.get("cosmos_k8s.runtime.dbt.library"), "cancel_queries", None):
-                cancel()
+            cancel.cancel_queries()
 
     threading.Thread(target=watch, daemon=True).start()
     collect = threading.Timer(20, gc.enable)

@@ -42,11 +42,6 @@ def test_settings_that_are_not_a_mapping_name_their_model():
         _ = node("m", config={"meta": {"cosmos": "large"}}).meta
 
 
-def test_only_an_incremental_model_without_a_key_appends(awkward):
-    assert [one.name for one in awkward.nodes.values() if one.is_fragile] == ["daily_orders"]
-    assert node("m", config={"materialized": "incremental"}, adapter_type="postgres").is_fragile
-
-
 @pytest.mark.parametrize(
     ("content", "cause"),
     [

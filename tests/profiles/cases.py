@@ -63,6 +63,16 @@ CASES = {
         conn("redshift", dict(host=RS["host"], schema="shop"), iam="true", is_serverless="true",
              serverless_work_group="wg"), S,
         RS | dict(method="iam_role", is_serverless=True, serverless_work_group="wg")),
+    "redshift iam keys": (
+        conn("redshift", dict(host=RS["host"], schema="shop"), iam=True, db_user="ann", access_key_id="AKIA1",
+             secret_access_key=PW, auto_create="true"), S,
+        RS | dict(method="iam", user="ann", cluster_id="c1", access_key_id="AKIA1", secret_access_key=PW,
+                  autocreate=True)),
+    "snowflake token file and session": (
+        conn("snowflake", S, **SF_EXTRA, workload_identity_provider="OIDC", token_file_path="worker:jwt",
+             session_parameters={"QUERY_TAG": "etl"}), {},
+        SF | dict(authenticator="workload_identity", workload_identity_provider="OIDC", token="e.y.j.w.t",
+                  query_tag="etl")),
     "snowflake password": (
         conn("snowflake", dict(login="ann", password=PW, **S), extra__snowflake__account="xy1", database="shop",
              region="eu-west-1", warehouse="w", role="r", host="sf.example", port="8443", insecure_mode="False"), {},
@@ -86,7 +96,8 @@ CASES = {
         conn("snowflake", dict(login="ann", password=PW, **S), **SF_EXTRA, private_key_file="worker:locked"), {},
         SF | dict(user="ann", private_key_path=LOCKED, private_key_passphrase=PW)),
     "snowflake oauth": (
-        conn("snowflake", dict(login="app", password=PW, **S), **SF_EXTRA, refresh_token="refresh-me"), {},
+        conn("snowflake", dict(login="app", password=PW, **S), **SF_EXTRA, refresh_token="refresh-me",
+             grant_type="refresh_token", token_endpoint="https://xy1.snowflakecomputing.com/oauth/token-request"), {},
         SF | dict(authenticator="oauth", token="refresh-me", oauth_client_id="app", oauth_client_secret=PW)),
     "snowflake access token": (
         conn("snowflake", dict(login="ann", password=PW, **S), **SF_EXTRA, authenticator="programmatic_access_token"),
@@ -140,14 +151,17 @@ CASES = {
         TR | dict(method="jwt", jwt_token=PW, cert=CERT)),
     "trino jwt file": (
         conn("trino", TR_IN, catalog="hive", auth="jwt", jwt__file="worker:jwt"), {},
-        TR | dict(method="jwt", jwt_token="e.y.j.w.t")),
+        TR | dict(method="jwt", jwt_token="e.y.j.w.t", cert=True)),
     "trino certificate": (
         conn("trino", TR_IN, catalog="hive", auth="certs", certs__client_cert_path="worker:cert",
              certs__client_key_path="worker:key"), {},
-        TR | dict(method="certificate", client_certificate=CERT, client_private_key=KEY)),
+        TR | dict(method="certificate", client_certificate=CERT, client_private_key=KEY, cert=True)),
     "trino kerberos": (
-        conn("trino", TR_IN, catalog="hive", auth="kerberos", kerberos__principal="ann@X", keytab="worker:key"), {},
-        TR | dict(method="kerberos", principal="ann@X", keytab=KEY)),
+        conn("trino", TR_IN, catalog="hive", auth="kerberos", kerberos__principal="ann@X", keytab="worker:key",
+             kerberos__mutual_authentication="true"), {},
+        TR | dict(method="kerberos", principal="ann@X", keytab=KEY, mutual_authentication=True, cert=True)),
+    "trino https without a login": (
+        conn("trino", TR_IN, catalog="hive", protocol="https"), {}, TR | dict(method="none", cert=True)),
     "spark thrift": (
         conn("spark", dict(host="db")), S, dict(type="spark", method="thrift", host="db", port=10000, **S)),
     "spark hiveserver2": (
@@ -193,11 +207,14 @@ CASES = {
         conn("clickhouse", LOGIN, secure=True, session_settings={"max_threads": 2}), {},
         dict(type="clickhouse", host="db", port=8443, secure=True, schema="shop", custom_settings={"max_threads": 2},
              **USER)),
+    "clickhouse on a TLS port": (
+        conn("clickhouse", LOGIN | dict(port=8443)), {},
+        dict(type="clickhouse", host="db", port=8443, secure=True, schema="shop", **USER)),
     "sqlserver generic": (
         conn("generic", LOGIN | S, database="shop", driver="FreeTDS"), {}, MS | dict(driver="FreeTDS")),
     "sqlserver provider": (
-        conn("mssql", LOGIN, TrustServerCertificate="yes"), S,
-        MS | dict(driver="ODBC Driver 18 for SQL Server", trust_cert=True)),
+        conn("mssql", LOGIN, TrustServerCertificate="yes", encryption="require"), S,
+        MS | dict(driver="ODBC Driver 18 for SQL Server", trust_cert=True, encrypt=True)),
 }
 # fmt: on
 

@@ -14,7 +14,9 @@ from cosmos_k8s.backends import bundle
 from cosmos_k8s.backends.kubernetes import payload
 from cosmos_k8s.execution.results import read_report
 from cosmos_k8s.profiles.profile import Profile
+from cosmos_k8s.profiles.warehouses import rerun_rules
 from cosmos_k8s.protocol import framing, layout
+from tests.runtime.postgres import serve
 
 
 class Project:
@@ -32,12 +34,15 @@ class Project:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text)
 
-    def run(self, request, *, secrets=(), start_within=600, **invocation):
-        """Return the pod's report. dbt's log is left in `log`, and a parse cache is handed to the next run."""
+    def run(self, request, *, secrets=(), start_within=600, meanwhile=None, **invocation):
+        """Return the pod's report. dbt's log is left in `log`, and a parse cache is handed to the next run.
+
+        `meanwhile` is called with the runner's process.
+        """
         self._pods += 1
         root = self.folder / f"pod{self._pods}"
         invocation["project_flags"] = ["--target", "prod", *invocation.get("project_flags", ())]
-        request = replace(request, invocation=replace(request.invocation, **invocation))
+        request = replace(request, invocation=replace(request.invocation, rerun_rules=rerun_rules(), **invocation))
         files = bundle.request_files(request, Profile(self.profile, None, "prod", secrets=secrets))
         mounts = {
             "secret": payload.request_secrets(files)[0],
@@ -61,6 +66,8 @@ class Project:
 
         with start([sys.executable, "-I", "-S"], "collector") as collector, start([self.python], "runner") as runner:
             try:
+                if meanwhile:
+                    meanwhile(runner)
                 self.log = runner.communicate(timeout=120)[0].decode()
                 decoder = framing.Decoder()
                 journal = next(found for line in collector.stdout if (found := decoder.feed(line)) is not None)
@@ -81,3 +88,10 @@ class Project:
 @pytest.fixture
 def project(tmp_path, dbt_bin):
     return Project(tmp_path, dbt_bin.parent / "python")
+
+
+@pytest.fixture(scope="module")
+def postgres(tmp_path_factory):
+    """A server on loopback, whose login `dbt` may take the role `builder`."""
+    with serve(tmp_path_factory.mktemp("postgres")) as server:
+        yield server

@@ -18,6 +18,7 @@ from cosmos_k8s.execution.spec import TaskSpec
 from cosmos_k8s.graph.plan import PlannedTask
 from cosmos_k8s.protocol import claims
 from cosmos_k8s.protocol.requests import BuildNodes
+from cosmos_k8s.protocol.reruns import unsafe_to_rerun
 
 
 class DbtNodeOperator(RunOperator):
@@ -38,7 +39,9 @@ class DbtNodeOperator(RunOperator):
         request = replace(request, invocation=spec.request.invocation)
 
         graph, written = run.plan.graph.nodes, self.name_claims(nodes, prepared)
-        unsafe = {uid for uid in nodes if uid in graph and graph[uid].is_fragile}
+        adapter_type, rules = run.plan.graph.adapter_type, request.invocation.rerun_rules
+        models = (uid for uid in nodes if uid in graph and uid.startswith("model."))
+        unsafe = {uid for uid in models if unsafe_to_rerun(graph[uid].config, adapter_type, rules)}
         if prepared and prepared.inputs == self.inputs(context, spec):
             request = replace(request, windows=_among(prepared.windows, nodes))
             unsafe -= request.windows.keys()

@@ -13,6 +13,7 @@ from cosmos_k8s.airflow.task.form import Form, as_flag, read_form
 from cosmos_k8s.airflow.task.window import backfill_window
 from cosmos_k8s.errors import ConfigError
 from cosmos_k8s.profiles.profile import Profile
+from cosmos_k8s.profiles.warehouses import rerun_rules
 from cosmos_k8s.protocol.requests import Invocation
 from cosmos_k8s.settings.config import ExecutionMode, InvocationMode
 
@@ -36,6 +37,8 @@ def invocation_of(
 ) -> Invocation:
     ti = context["ti"]
     trace = {"airflow_dag_id": ti.dag_id, "airflow_task_id": ti.task_id, "airflow_run_id": ti.run_id}
+    if ti.map_index is not None and ti.map_index >= 0:  # or one mapped task would cancel the queries of the others
+        trace["airflow_map_index"] = str(ti.map_index)
     env = profile.env | {str(name): str(value) for name, value in operator.env.items()}
 
     global_flags = [f"--{name.replace('_', '-')}" for name in _SWITCHES if as_flag(getattr(operator, name), name)]
@@ -72,6 +75,7 @@ def invocation_of(
         else None,
         install_deps=as_flag(operator.install_deps, "install_deps"),
         trace=trace,
+        rerun_rules=rerun_rules(operator.profile_config.profile_mapping),
     )
 
 

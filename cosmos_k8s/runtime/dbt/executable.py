@@ -20,13 +20,14 @@ from cosmos_k8s.protocol.requests import (
     Resumable,
     RunCommand,
 )
-from cosmos_k8s.protocol.reruns import is_fragile
+from cosmos_k8s.protocol.reruns import unsafe_to_rerun
 from cosmos_k8s.runtime import workspace
-from cosmos_k8s.runtime.dbt import checks
+from cosmos_k8s.runtime.dbt import cancel, checks
 from cosmos_k8s.runtime.dbt.commands import commands, shared_arguments
 from cosmos_k8s.runtime.dbt.manifest_file import Manifest, selection
 from cosmos_k8s.runtime.dbt.results import write_result
 from cosmos_k8s.runtime.dbt.selection import Project, describe, resolve
+from cosmos_k8s.runtime.dbt.target import checking_command
 from cosmos_k8s.runtime.journal import Journal
 
 _SCHEMAS = """
@@ -54,6 +55,7 @@ def run_request(request: Request, folders: workspace.Folders, journal: Journal) 
     )
     journal.write(parsed)
     checks.check_request(request, nodes, manifest.fingerprint)
+    cancel.end_leftovers(metadata["adapter_type"])
     content = True
     if isinstance(request, Prepare | ListRelations):
         _resolve(request, dbt, manifest, journal)
@@ -71,7 +73,7 @@ def run_request(request: Request, folders: workspace.Folders, journal: Journal) 
 
 def _check_retry(request: Resumable, manifest: Manifest) -> None:
     """dbt's command can neither leave nodes out of its own selection, nor run hooks alone."""
-    if isinstance(request, RunCommand) and (appended := _fragile(request.done, manifest)):
+    if isinstance(request, RunCommand) and (appended := _unsafe(request.done, manifest, request.invocation)):
         raise checks.MismatchError(
             f"An earlier try built {min(appended)}, and running the command again could add its rows twice; "
             "run the rest with a narrower selection."
@@ -84,9 +86,10 @@ def _check_retry(request: Resumable, manifest: Manifest) -> None:
             )
 
 
-def _fragile(unique_ids: Iterable[str], manifest: Manifest) -> set[str]:
+def _unsafe(unique_ids: Iterable[str], manifest: Manifest, invocation: Invocation) -> set[str]:
     models = (uid for uid in unique_ids if uid.startswith("model.") and uid in manifest.nodes)
-    return {uid for uid in models if is_fragile(manifest.nodes[uid].settings, manifest.metadata["adapter_type"])}
+    adapter_type, rules = manifest.metadata["adapter_type"], invocation.rerun_rules
+    return {uid for uid in models if unsafe_to_rerun(manifest.nodes[uid].settings, adapter_type, rules)}
 
 
 def _resolve(request: Prepare | ListRelations, dbt: "_Dbt", manifest: Manifest, journal: Journal) -> None:
@@ -94,7 +97,8 @@ def _resolve(request: Prepare | ListRelations, dbt: "_Dbt", manifest: Manifest, 
         return dbt.list([*(["--select", *include] if include else []), *(["--exclude", *exclude] if exclude else [])])
 
     nodes = checks.graph_nodes(manifest)
-    project = Project(nodes, {}, dbt.list(request.selection), ask, set, (), _fragile(nodes, manifest).__contains__)
+    unsafe = _unsafe(nodes, manifest, request.invocation)
+    project = Project(nodes, {}, dbt.list(request.selection), ask, set, (), unsafe.__contains__)
     if isinstance(request, ListRelations):
         return journal.write(describe(project, project.listed))
     resolved = resolve(request, project)
@@ -127,8 +131,8 @@ class _Dbt:
         file = self.target / ("sources.json" if command[0] == "source" else "run_results.json")
         file.unlink(missing_ok=True)
         # Nothing tells when such a model starts to write, so it counts as writing until its result says otherwise.
-        fragile = _fragile(chosen or nodes, manifest) if command[0] in ("build", "run") else set()
-        for uid in fragile:
+        unsafe = _unsafe(chosen or nodes, manifest, self._invocation) if command[0] in ("build", "run") else set()
+        for uid in unsafe:
             self._journal.write(Writing(uid))
         try:
             code, lines = self._spawn([*command, *(selection(chosen, nodes) if chosen else ())])
@@ -141,19 +145,16 @@ class _Dbt:
         reported = {row["unique_id"] for row in rows if row["status"] != "skipped"}
         if code not in (0, 1) or (code and not rows):
             raise RuntimeError(_error(lines))
-        self._journal.write(NotWritten(sorted(fragile - reported)))
+        self._journal.write(NotWritten(sorted(unsafe - reported)))
         if extra := {uid for uid in reported - chosen if not uid.startswith("operation.")} if chosen else None:
             raise checks.MismatchError(f"dbt also ran {min(extra)}, which has the same name; rename one of the two.")
         return not code
 
     def _spawn(self, command: Any, *, silently: bool = False) -> tuple[int, deque[str]]:
         invocation, lines = self._invocation, deque[str](maxlen=None if silently else 40)
-        arguments = [
-            str(invocation.dbt_executable),
-            *(() if silently else invocation.global_flags),
-            *command,
-            *self._shared,
-        ]
+        executable = str(invocation.dbt_executable)
+        program = checking_command(executable) if command == ["parse"] else [executable]
+        arguments = [*program, *(() if silently else invocation.global_flags), *command, *self._shared]
         env = os.environ | {"DBT_WRITE_JSON": "true", "DBT_TARGET_PATH": str(self.target), "PYTHONUNBUFFERED": "1"}
         if env.get("DBT_LOG_LEVEL_FILE") == "none":
             env["DBT_LOG_LEVEL_FILE"] = "error"  # Fusion has no such level

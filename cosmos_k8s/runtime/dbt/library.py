@@ -1,19 +1,16 @@
 """Runs a job's dbt commands in this process, and tries again after a fault that passes in seconds."""
 
-import os
 import time
-from contextlib import suppress
 from pathlib import Path
 
-from dbt.adapters.factory import FACTORY
 from dbt.cli.main import dbtRunner
-from dbt_common.context import set_invocation_context
 
 from cosmos_k8s.protocol import layout
 from cosmos_k8s.protocol.records import Exported
 from cosmos_k8s.protocol.requests import ExportFiles, Prepare, Request
 from cosmos_k8s.protocol.warehouse_errors import is_momentary
 from cosmos_k8s.runtime import workspace
+from cosmos_k8s.runtime.dbt import cancel, target
 from cosmos_k8s.runtime.dbt.commands import commands, shared_arguments
 from cosmos_k8s.runtime.dbt.patches import Patches
 from cosmos_k8s.runtime.dbt.recorder import Recorder
@@ -30,7 +27,8 @@ def run_request(request: Request, folders: workspace.Folders, journal: Journal) 
     if invocation.install_deps and (error := dbtRunner().invoke(["deps", *shared]).exception):
         raise error
 
-    recorder = Recorder(journal)
+    target.check_targets()
+    recorder = Recorder(journal, invocation.rerun_rules)
     patches = Patches(request, recorder)
     common = [*shared, "--target-path", str(folders.work / "target")]
     # dbt's cache holds what the project made of run_started_at, so each run starts from a parse of its own.
@@ -49,14 +47,6 @@ def run_request(request: Request, folders: workspace.Folders, journal: Journal) 
     if exports:
         journal.write(Exported(workspace.export(exports, folders.work)))
     return content
-
-
-def cancel_queries() -> None:
-    """Cancel from another thread. dbt cancels only nodes' queries, and only those that had begun."""
-    set_invocation_context(os.environ)
-    for adapter in list(FACTORY.adapters.values()):
-        with suppress(Exception), adapter.connection_named("cancel"):
-            adapter.cancel_open_connections()
 
 
 def _measure_sources(request: Prepare, arguments: list[str], patches: Patches) -> None:
@@ -80,6 +70,7 @@ def _invoke(arguments: list[str], recorder: Recorder, *, repeatable: bool) -> bo
         if pause is None or not (repeatable and curable):
             break
         print(f"cosmos-k8s: that fault may pass; trying the unfinished nodes again in {pause} s")
+        cancel.connection_lost()
         time.sleep(pause)
     if outcome.exception:
         raise outcome.exception

@@ -14,6 +14,7 @@ from typing import Any
 
 from dbt import tracking
 from dbt.adapters.contracts.connection import DEFAULT_QUERY_COMMENT
+from dbt.adapters.factory import get_adapter
 from dbt.artifacts.schemas.results import RunStatus, TestStatus, TimingInfo
 from dbt.artifacts.schemas.run import RunResult
 from dbt.compilation import Linker
@@ -37,8 +38,8 @@ from cosmos_k8s.protocol.requests import (
     Resumable,
     RunCommand,
 )
-from cosmos_k8s.protocol.reruns import is_fragile
-from cosmos_k8s.runtime.dbt import checks
+from cosmos_k8s.protocol.reruns import unsafe_to_rerun
+from cosmos_k8s.runtime.dbt import cancel, checks
 from cosmos_k8s.runtime.dbt.recorder import Recorder
 from cosmos_k8s.runtime.dbt.selection import Project, describe, resolve
 
@@ -80,6 +81,7 @@ class Patches:
             invocation._INVOCATION_ID = self._invocation.invocation_id
             tracking.active_user.run_started_at = datetime.fromisoformat(self._invocation.now)
         self._recorder.connecting(config.credentials)
+        cancel.end_leftovers(config.credentials.type, get_adapter(config))
         if config.query_comment and config.query_comment.comment == DEFAULT_QUERY_COMMENT:
             ids = {key: re.sub(r"[^\w.:+~-]", "_", value) for key, value in self._invocation.trace.items()}
             update = f"{{%- do comment_dict.update({json.dumps(ids)}) -%}}{{{{ return("
@@ -132,7 +134,8 @@ class Patches:
         nodes, descendants = checks.graph_nodes(selector.manifest), selector.full_graph.select_children
 
         def is_unsafe(uid: str) -> bool:
-            return uid.startswith("model.") and is_fragile(nodes[uid].config.to_dict(), self._recorder.address["type"])
+            adapter_type, rules = self._recorder.address["type"], self._invocation.rerun_rules
+            return uid.startswith("model.") and unsafe_to_rerun(nodes[uid].config.to_dict(), adapter_type, rules)
 
         project = Project(nodes, self._recorder.address, select(spec)[0], ask, descendants, self.unmeasured, is_unsafe)
         if isinstance(request, ListRelations):

@@ -9,7 +9,7 @@ from dbt.artifacts.schemas.run import process_run_result
 from dbt_common.invocation import get_invocation_id
 
 from cosmos_k8s.protocol.records import GOOD_STATUSES, Parsed, Writing
-from cosmos_k8s.protocol.reruns import model_appends
+from cosmos_k8s.protocol.reruns import Rules, may_append
 from cosmos_k8s.runtime.dbt import checks
 from cosmos_k8s.runtime.dbt.results import write_result
 from cosmos_k8s.runtime.journal import Journal
@@ -24,8 +24,8 @@ _COMMIT = re.compile(r"\bcommit\b", re.IGNORECASE)
 
 
 class Recorder:
-    def __init__(self, journal: Journal) -> None:
-        self.journal = journal
+    def __init__(self, journal: Journal, rules: Rules) -> None:
+        self.journal, self._rules = journal, rules
         self.good: set[str] = set()
         self.errors: dict[str, str] = {}  # of the latest invocation
         self.writing: set[str] = set()  # appending models that may have committed
@@ -96,6 +96,6 @@ class Recorder:
 
     def _may_commit(self, uid: str) -> None:
         if uid.startswith("model.") and uid not in self.writing:  # noqa: SIM102
-            if model_appends(self._manifest.nodes[uid].config.to_dict(), self._adapter_type):
+            if may_append(self._manifest.nodes[uid].config.to_dict(), self._adapter_type, self._rules):
                 self.writing.add(uid)
                 self.journal.write(Writing(uid))
