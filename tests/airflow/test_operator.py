@@ -2,13 +2,18 @@
 
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 import yaml
 from airflow.providers_manager import ProvidersManager
 
 from cosmos_k8s import DbtDag, ExecutionConfig, ProfileConfig, ProjectConfig
+from cosmos_k8s.airflow.task.form import Form
+from cosmos_k8s.airflow.task.invocation import invocation_of
 from cosmos_k8s.errors import ConfigError
+from cosmos_k8s.profiles.profile import Profile
+from cosmos_k8s.protocol.reruns import may_append
 
 
 @pytest.fixture
@@ -82,3 +87,13 @@ def test_registering_imports_none_of_the_operators():
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"cosmos_k8s.settings.config", "cosmos_k8s.airflow.ui.routes", "kubernetes"}.intersection(loaded)
     assert "cosmos_k8s" in dict(ProvidersManager().provider_configs)["cosmos-k8s"]
+
+
+def test_a_task_sends_the_rerun_rules_and_tells_mapped_instances_apart(make):
+    def invocation(map_index):
+        ti = SimpleNamespace(dag_id="shop", task_id="finish", run_id="1", map_index=map_index)
+        return invocation_of(make().get_task("finish"), {"ti": ti}, Profile({}, None, "prod"), Form(), "test")
+
+    assert invocation(0).trace != invocation(1).trace
+    assert "airflow_map_index" not in invocation(-1).trace
+    assert not may_append({"materialized": "incremental", "unique_key": "id"}, "postgres", invocation(-1).rerun_rules)
