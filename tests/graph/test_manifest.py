@@ -125,7 +125,7 @@ def test_the_plan_is_the_same_under_any_hash_seed_and_node_order(awkward_manifes
 
     (tmp_path / "manifest.json").write_bytes(edited(awkward_manifest, reparse))
     script = (
-        "import sys; from cosmos_k8s.config import *; from cosmos_k8s.graph import manifest, plan\n"
+        "import sys; from cosmos_k8s.settings.config import *; from cosmos_k8s.graph import manifest, plan\n"
         "for behavior in TestBehavior:\n"
         "  render = RenderConfig(test_behavior=behavior, exclude='paid totals', source_rendering_behavior='all')\n"
         "  print(plan.build_plan(manifest.load_manifest(sys.argv[1]), render).tasks)"
