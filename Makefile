@@ -9,14 +9,14 @@ VENV := .venv/.installed
 DBT := build/dbt/.installed
 EXTRAS := build/extras/.installed build/tools/.installed
 
-.PHONY: demo test lint unit e2e e2e-helm e2e-all oldest faults bench down
+.PHONY: demo test lint unit initdb e2e e2e-helm e2e-all oldest faults bench down
 .NOTPARALLEL:
 
 demo: $(VENV)
 	.venv/bin/cosmos-k8s demo --yes $(ARGS)
 
 # Lint and the unit tests use one core, and the cluster's set-up the other.
-test: $(VENV) $(DBT)
+test: $(VENV) $(DBT) initdb
 	$(MAKE) lint unit & others=$$!; $(MAKE) e2e e2e-helm; cluster=$$?; wait $$others && exit $$cluster
 
 lint: $(VENV)
@@ -25,8 +25,13 @@ lint: $(VENV)
 	.venv/bin/mypy
 	.venv/bin/lint-imports
 
-unit: $(VENV) $(DBT)
+unit: $(VENV) $(DBT) initdb
 	.venv/bin/pytest tests $(ARGS)
+
+# Some unit tests start a Postgres of their own.
+initdb:
+	@command -v initdb >/dev/null || ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 || \
+		(echo "Installing Postgres with apt" && apt-get update -qq && apt-get install -y -qq postgresql >/dev/null)
 
 e2e: $(VENV) $(DBT) $(EXTRAS) build/cosmos/.installed
 	.venv/bin/pytest e2e --ignore=e2e/helm --ignore=e2e/versions --yes --durations=10 -m "not slow" $(ARGS)

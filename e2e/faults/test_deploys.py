@@ -5,7 +5,8 @@ from datetime import UTC, datetime, timedelta
 
 from e2e.faults.support import HELD_TABLE, TABLE, project, rows, task
 
-READS_FIRST = TABLE + "select {} as version from {{{{ ref('first') }}}}"
+FIRST_VERSION = TABLE + "select 1 as version from {{ ref('first') }}"
+SECOND_VERSION = FIRST_VERSION.replace("1", "2")
 EVENTS = """{{ config(materialized='incremental', incremental_strategy='microbatch', unique_key='day', batch_size='day',
                       begin='BEGIN', event_time='day') }}
 select day, 1 / by as x from public.days
@@ -14,10 +15,10 @@ AUDIT = "insert into public.ends (statuses) values ('{{ results | map(attribute=
 
 
 def test_a_run_keeps_to_its_image_and_project_until_a_person_clears_it(airflow, images, warehouse, kube, gate):
-    old = images(project(first=HELD_TABLE, second=READS_FIRST.format(1)))
+    old = images(project(first=HELD_TABLE, second=FIRST_VERSION))
     added = {"tests/new.sql": "select * from {{ ref('second') }} where version <> 2"}
     third = TABLE + "select * from {{ ref('second') }}"
-    new = images(project(first=HELD_TABLE, second=READS_FIRST.format(2), third=third) | added)
+    new = images(project(first=HELD_TABLE, second=SECOND_VERSION, third=third) | added)
     run = airflow.dbt_dag(old, warehouse).trigger()
     gate.wait_for("first")
     airflow.dbt_dag(new, warehouse, dag_id=run.dag_id)
@@ -35,8 +36,8 @@ def test_a_run_from_which_a_deploy_removes_a_model_is_not_green(airflow, images,
     def reading(parent):
         return TABLE + f"select * from {{{{ ref('{parent}') }}}}"
 
-    old = images(project(first=HELD_TABLE, second=READS_FIRST.format(1), last=reading("second")))
-    new = images(project(first=HELD_TABLE, renamed=READS_FIRST.format(2), last=reading("renamed")))
+    old = images(project(first=HELD_TABLE, second=FIRST_VERSION, last=reading("second")))
+    new = images(project(first=HELD_TABLE, renamed=SECOND_VERSION, last=reading("renamed")))
     warehouse.sql("create schema analytics; create table analytics.second as select 0 as version")
     run = airflow.dbt_dag(old, warehouse).trigger()
     gate.wait_for("first")
