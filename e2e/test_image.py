@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from cosmos_k8s.sandbox.system import SandboxError, run
+from cosmos_k8s.image.programs import ProgramError, run
 
 TOKEN = "token-of-the-git-server"
 PASSWORD = "password-of-the-warehouse"
@@ -74,7 +74,7 @@ def test_private_and_outside_packages_are_installed_and_no_credential_is_left(
     project, tag = write(tmp_path, files) / "team/my shop", "localhost/e2e-packages:1"
     options = ("--vars", "{region: eu}", "--network=host", "--secret", SECRET)
 
-    with pytest.raises(SandboxError, match="`dbt deps` failed") as refused:
+    with pytest.raises(ProgramError, match="`dbt deps` failed") as refused:
         images.build(project, tag, *options, env={SECRET: "a-mistyped-token"})
     assert "a-mistyped-token" not in str(refused.value)
     assert not (project / "target").exists()

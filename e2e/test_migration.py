@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from cosmos_k8s.sandbox.system import run, shipped
+from cosmos_k8s.image.programs import run, shipped
 
 ROOT = Path(__file__).parents[1]
 

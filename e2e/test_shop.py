@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 import pytest
 
-from cosmos_k8s.sandbox.system import shipped
+from cosmos_k8s.image.programs import shipped
 from e2e.harness.dbt import LEFTOVERS
 
 EXAMPLES = shipped("examples")

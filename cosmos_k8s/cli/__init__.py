@@ -5,7 +5,7 @@ from importlib import import_module
 
 import typer
 
-from cosmos_k8s.errors import CosmosK8sError
+from cosmos_k8s.errors import ConfigError, CosmosK8sError
 
 # Each is a function of that name, in the module of that name.
 COMMANDS = ("demo", "doctor", "image", "plan", "profile", "report")
@@ -18,6 +18,12 @@ def build_app(arguments: list[str]) -> typer.Typer:
     for name in [name for name in COMMANDS if [name] == arguments[:1]] or COMMANDS:
         app.command(name)(getattr(import_module(f"{__name__}.{name}"), name))
     return app
+
+
+def read_pairs(option: str, given: list[str] | None) -> dict[str, str]:
+    if not all(pair.find("=") > 0 for pair in given or ()):
+        raise ConfigError(f"{option} takes NAME=VALUE.")
+    return dict(pair.split("=", 1) for pair in given or ())
 
 
 def main() -> None:

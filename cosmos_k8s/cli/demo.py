@@ -21,17 +21,19 @@ from rich.text import Text
 from cosmos_k8s.cli.demo_dag import CONN_ID, DAG_ID, Warehouse, dag_source, given_warehouse, own_warehouse
 from cosmos_k8s.cli.demo_local import local_run
 from cosmos_k8s.cli.demo_view import follow, print_outcome
+from cosmos_k8s.image.programs import shipped
 from cosmos_k8s.image.project import stage
+from cosmos_k8s.image.recipe import Recipe, build_image
 from cosmos_k8s.sandbox.api import AirflowApi, DagRun
 from cosmos_k8s.sandbox.cluster import Cluster
 from cosmos_k8s.sandbox.deployment import Deployment, ensure_cluster, remove_cluster
 from cosmos_k8s.sandbox.engine import Engine
 from cosmos_k8s.sandbox.forward import forward, listen
-from cosmos_k8s.sandbox.image import Recipe, build_image
 from cosmos_k8s.sandbox.offline import find_engine
 from cosmos_k8s.sandbox.postgres import Postgres
+from cosmos_k8s.sandbox.server import kill
 from cosmos_k8s.sandbox.serverless import ServerlessRun
-from cosmos_k8s.sandbox.system import SandboxError, Say, locked, shipped
+from cosmos_k8s.sandbox.system import SandboxError, Say, locked
 from cosmos_k8s.settings.config import ExecutionMode, SourceRenderingBehavior
 
 CLUSTER = "cosmos-k8s-demo"
@@ -134,7 +136,8 @@ def _deploy(
     say("Starting Airflow")
     deployment = Deployment(postgres, "demo")
     api = deployment.start("api-server", "scheduler", "dag-processor")
-    warehouse.prepare(postgres)
+    if warehouse.in_cluster:
+        postgres.create_warehouse(warehouse.connection["login"], warehouse.connection["password"])
     api.set_connection(CONN_ID, **warehouse.connection)
     manifest_path = deployment.server.home / "manifest.json"
     manifest_path.write_text(manifest.result(), encoding="utf-8")
@@ -163,14 +166,8 @@ def _cleaned_up(cluster: Cluster, say: Say) -> Iterator[ThreadPoolExecutor]:
             with suppress(OSError):  # the terminal may have closed
                 say("Cleaning up")
             idle = builds.submit(lambda: None)
-            _end_children()
+            kill(psutil.Process().children(recursive=True))
             while not wait([idle], timeout=0.5).done:
-                _end_children()
+                kill(psutil.Process().children(recursive=True))
             remove_cluster(cluster)
             cluster.engine.stop_if_idle()
-
-
-def _end_children() -> None:
-    for child in psutil.Process().children(recursive=True):
-        with suppress(psutil.Error):
-            child.kill()

@@ -8,7 +8,7 @@ from cosmos_k8s.errors import ProfileError
 from cosmos_k8s.profiles.build import choose_mapping
 from cosmos_k8s.profiles.connection import parse_connection
 from cosmos_k8s.profiles.mapping import build_target
-from cosmos_k8s.sandbox.postgres import HOST, Postgres
+from cosmos_k8s.sandbox.postgres import HOST
 from cosmos_k8s.settings.config import ExecutionMode
 from cosmos_k8s.settings.config import SourceRenderingBehavior as Sources
 
@@ -23,10 +23,6 @@ class Warehouse:
     connection: dict[str, Any] = field(repr=False)
     profile_args: dict[str, str]
     in_cluster: bool
-
-    def prepare(self, postgres: Postgres) -> None:
-        if self.in_cluster:
-            postgres.create_warehouse(self.connection["login"], self.connection["password"])
 
 
 def own_warehouse() -> Warehouse:

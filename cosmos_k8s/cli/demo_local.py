@@ -8,9 +8,10 @@ from tempfile import TemporaryDirectory
 
 from cosmos_k8s.backends.local.environments import build_environment, usual_requirements
 from cosmos_k8s.cli.demo_dag import CONN_ID, DAG_ID, SCHEMA, Warehouse, dag_source
+from cosmos_k8s.image.programs import run
 from cosmos_k8s.image.project import stage
 from cosmos_k8s.sandbox.serverless import ServerlessRun
-from cosmos_k8s.sandbox.system import Say, run
+from cosmos_k8s.sandbox.system import Say
 from cosmos_k8s.settings.config import ExecutionMode, SourceRenderingBehavior
 
 

@@ -9,9 +9,10 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from cosmos_k8s.graph.nodes import TEST_TYPES
+from cosmos_k8s.image.programs import tail
 from cosmos_k8s.sandbox.api import ENDED, DagRun
 from cosmos_k8s.sandbox.serverless import ServerlessRun
-from cosmos_k8s.sandbox.system import Say, tail
+from cosmos_k8s.sandbox.system import Say
 
 COLOURS = {"success": "green", "pass": "green", "warn": "yellow", "skipped": "yellow", "upstream_failed": "yellow"}
 

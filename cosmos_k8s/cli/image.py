@@ -8,19 +8,14 @@ import typer
 import yaml
 
 from cosmos_k8s.backends.local.environments import DBT_VERSION
+from cosmos_k8s.cli import read_pairs
 from cosmos_k8s.errors import ConfigError
-from cosmos_k8s.sandbox.builder import find_builder
-from cosmos_k8s.sandbox.image import Recipe, build_image
+from cosmos_k8s.image.builder import find_builder
+from cosmos_k8s.image.recipe import Recipe, build_image
 
 
 def _many(name: str, metavar: str, meaning: str) -> Any:
     return typer.Option(name, metavar=metavar, help=f"{meaning} May be repeated.")
-
-
-def _pairs(option: str, given: list[str] | None) -> dict[str, str]:
-    if not all(pair.find("=") > 0 for pair in given or ()):
-        raise ConfigError(f"{option} takes NAME=VALUE.")
-    return dict(pair.split("=", 1) for pair in given or ())
 
 
 def _variables(text: str) -> dict[str, Any]:
@@ -75,9 +70,9 @@ def image(
         pip=tuple(pip or ()),
         include=tuple(include or ()),
         target=target,
-        target_values=_pairs("--set", values),
+        target_values=read_pairs("--set", values),
         variables=_variables(variables),
-        env=_pairs("--env", env),
+        env=read_pairs("--env", env),
         secrets=_secrets(secrets or []),
         platform=platform,
         network=network,

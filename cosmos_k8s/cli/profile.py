@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 import yaml
 
-from cosmos_k8s.errors import ConfigError
+from cosmos_k8s.cli import read_pairs
 from cosmos_k8s.profiles.build import choose_mapping
 from cosmos_k8s.profiles.connection import parse_connection
 from cosmos_k8s.profiles.mapping import build_target
@@ -17,14 +17,12 @@ from cosmos_k8s.profiles.profile import Packer, is_secret
 def profile(
     connection: Annotated[str, typer.Option(metavar="URI", help="An Airflow connection, as a URI or as JSON.")],
     settings: Annotated[
-        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="One of profile_args. May be repeated.")
+        list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="One of profile_args. May be repeated.")
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the target as JSON.")] = False,
 ) -> None:
     """Show the dbt target that a connection gives, with secrets masked. Connects to nothing."""
-    if not all(setting.find("=") > 0 for setting in settings or ()):
-        raise ConfigError("--set takes KEY=VALUE, such as --set schema=analytics.")
-    arguments: dict[str, Any] = dict(setting.split("=", 1) for setting in settings or ())
+    arguments: dict[str, Any] = read_pairs("--set", settings)
     parsed = parse_connection(connection)
     mapping = choose_mapping(parsed, arguments.get("type"))
     for key, value in arguments.items():

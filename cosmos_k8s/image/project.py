@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatch
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -31,16 +32,7 @@ DEFAULT_PATHS = {
     "asset-paths": [],
 }
 OLD_NAMES = {"model-paths": "source-paths", "seed-paths": "data-paths"}
-NEVER = (
-    ".env",
-    ".env.*",
-    "*.env",
-    ".envrc",
-    ".git",
-    ".user.yml",
-    ".venv",
-    "__pycache__",
-)
+NEVER = (".env", ".env.*", "*.env", ".envrc", ".git", ".user.yml", ".venv", "__pycache__")
 
 
 @dataclass(frozen=True)
@@ -66,16 +58,15 @@ def _describes_models(file: Path) -> bool:
     return b"models:" in (content := file.read_bytes()) and b"outputs" not in content
 
 
+def _look_up(values: Mapping[str, Any], name: str, default: Any = None) -> Any:
+    return values[name] if default is None else values.get(name, default)
+
+
 class _Reader:
     def __init__(self, project: Path, env: Mapping[str, str], variables: Mapping[str, Any]) -> None:
         self.project, self.for_image = project, True
         self.jinja = SandboxedEnvironment(undefined=jinja2.StrictUndefined)
-        self.jinja.globals["env_var"] = lambda name, default=None: (
-            env[name] if default is None else env.get(name, default)
-        )
-        self.jinja.globals["var"] = lambda name, default=None: (
-            variables[name] if default is None else variables.get(name, default)
-        )
+        self.jinja.globals.update(env_var=partial(_look_up, env), var=partial(_look_up, variables))
         self.seen: set[Path] = set()
         self.packages: list[dict[str, Any]] = []
         self.generated: set[Path] = set()

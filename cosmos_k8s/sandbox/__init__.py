@@ -1,1 +1,1 @@
-"""Images, and a throwaway kind cluster with Postgres and Airflow, for the demo and the end-to-end tests."""
+"""A throwaway kind cluster with Postgres and Airflow, for the demo and the end-to-end tests."""

@@ -9,8 +9,8 @@ from typing import Any
 import yaml
 
 from cosmos_k8s.backends.local.cache import cache_dir
+from cosmos_k8s.image.programs import ProgramError, run
 from cosmos_k8s.sandbox.engine import Engine
-from cosmos_k8s.sandbox.system import SandboxError, run
 
 POSTGRES_PORT = 5432
 # kubeadm's requests would book a third of a two-core machine, and leave model pods waiting for room.
@@ -54,7 +54,7 @@ class Cluster:
     def is_running(self) -> bool:
         try:
             return self.engine("inspect", "--format={{.State.Running}}", self.node).strip() == "true"
-        except SandboxError:
+        except ProgramError:
             return False
 
     def published_port(self, port: int) -> int:

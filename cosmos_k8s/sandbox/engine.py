@@ -4,8 +4,9 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-from cosmos_k8s.sandbox.builder import Builder
-from cosmos_k8s.sandbox.system import SandboxError, Say, run
+from cosmos_k8s.image.builder import Builder
+from cosmos_k8s.image.programs import run
+from cosmos_k8s.sandbox.system import SandboxError, Say
 
 
 class Engine:
@@ -43,10 +44,3 @@ class Engine:
 
     def stop_if_idle(self) -> None:
         """End the engine if it is ours and runs nothing."""
-
-
-def find_host_engine() -> Engine | None:
-    for program in ("docker", "podman"):
-        if (builder := Builder(program)).works():
-            return Engine(program, builder, {})
-    return None

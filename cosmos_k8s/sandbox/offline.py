@@ -13,9 +13,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from cosmos_k8s.backends.local.cache import cache_dir
-from cosmos_k8s.sandbox.builder import Builder
-from cosmos_k8s.sandbox.engine import Engine, find_host_engine
-from cosmos_k8s.sandbox.system import SandboxError, Say, locked, run, shipped, succeeds
+from cosmos_k8s.image.builder import Builder
+from cosmos_k8s.image.programs import run, shipped, succeeds
+from cosmos_k8s.sandbox.engine import Engine
+from cosmos_k8s.sandbox.system import SandboxError, Say, locked
 
 SCRIPT = Path(__file__).with_name("offline-engine.sh")
 HOST_PROGRAMS = ("debootstrap", "iptables", "ip", "pgrep", "buildah")
@@ -105,8 +106,9 @@ def _obstacle() -> str | None:
 
 def find_engine() -> Engine:
     """Return the user's engine if one works, or else the offline one. Nothing is installed or started yet."""
-    if engine := find_host_engine():
-        return engine
+    for program in ("docker", "podman"):
+        if (builder := Builder(program)).works():
+            return Engine(program, builder, {})
     if obstacle := _obstacle():
         raise SandboxError(
             "Neither `docker info` nor `podman info` works here. Install and start Docker "

@@ -15,8 +15,9 @@ from tempfile import TemporaryDirectory
 
 import psutil
 
+from cosmos_k8s.image.programs import tail
 from cosmos_k8s.sandbox.postgres import Postgres
-from cosmos_k8s.sandbox.system import SandboxError, locked, tail
+from cosmos_k8s.sandbox.system import SandboxError, locked
 
 COMPONENTS = {
     "api-server": (),
@@ -149,10 +150,14 @@ class AirflowServer:
         """Kill the components, or all of them, with the tasks that they run."""
         for name in components or COMPONENTS:
             if process := self.process(name):
-                for member in (process, *process.children(recursive=True)):
-                    with suppress(psutil.NoSuchProcess):
-                        member.kill()
+                kill([process, *process.children(recursive=True)])
             (self.home / f"{name}.process").unlink(missing_ok=True)
+
+
+def kill(processes: Iterable[psutil.Process]) -> None:
+    for process in processes:
+        with suppress(psutil.Error):
+            process.kill()
 
 
 def migrated_copy(postgres: Postgres, database: str, python: Path = Path(sys.executable)) -> None:
@@ -163,13 +168,16 @@ def migrated_copy(postgres: Postgres, database: str, python: Path = Path(sys.exe
             postgres.drop("migrating")
             postgres.sql("create database migrating")
             own = {"AIRFLOW_HOME": home, "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": _url(postgres, "migrating")}
-            command = [str(python), "-m", "airflow", "db", "migrate"]
-            done = subprocess.run(command, env=neutral_environment() | own, capture_output=True, text=True)
-            if done.returncode:
-                raise SandboxError(f"Airflow could not create its tables:\n{tail(done.stdout + done.stderr)}")
+            create_tables(neutral_environment() | own, python)
             postgres.sql(f'alter database migrating rename to "{template}"')
         postgres.drop(database)
         postgres.sql(f'create database "{database}" template "{template}"')
+
+
+def create_tables(env: Mapping[str, str], python: Path = Path(sys.executable)) -> None:
+    done = subprocess.run([python, "-m", "airflow", "db", "migrate"], env=env, capture_output=True, text=True)
+    if done.returncode:
+        raise SandboxError(f"Airflow could not create its tables:\n{tail(done.stdout + done.stderr)}")
 
 
 def _url(postgres: Postgres, database: str) -> str:

@@ -9,8 +9,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from cosmos_k8s.sandbox.server import neutral_environment
-from cosmos_k8s.sandbox.system import SandboxError, tail
+from cosmos_k8s.image.programs import tail
+from cosmos_k8s.sandbox.server import create_tables, neutral_environment
+from cosmos_k8s.sandbox.system import SandboxError
 
 # Airflow's releases keep XCom in different tables.
 _READ = """
@@ -32,9 +33,12 @@ class ServerlessRun:
             "AIRFLOW__CORE__DAGBAG_IMPORT_TIMEOUT": "900",  # the first load may install dbt
             **{f"AIRFLOW_CONN_{name.upper()}": json.dumps(fields) for name, fields in connections.items()},
         }
-        if self._airflow("db", "migrate").wait():
-            raise SandboxError(f"Airflow could not create its tables:\n{tail(self.log())}")
-        self.process = self._airflow("dags", "test", dag_id)
+        create_tables(self.environment)
+        with (home / "log").open("wb") as log:
+            command = [sys.executable, "-m", "airflow", "dags", "test", dag_id]
+            self.process = subprocess.Popen(
+                command, env=self.environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
 
     @property
     def state(self) -> str:
@@ -60,11 +64,6 @@ class ServerlessRun:
     def log(self, task_id: str = "") -> str:
         """All tasks log to one place."""
         return (self._home / "log").read_text(errors="replace")
-
-    def _airflow(self, *arguments: str) -> "subprocess.Popen[bytes]":
-        with (self._home / "log").open("wb") as log:
-            command = [sys.executable, "-m", "airflow", *arguments]
-            return subprocess.Popen(command, env=self.environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
 
     def _sql(self, query: str) -> list[dict[str, Any]]:
         with closing(sqlite3.connect(self._home / "airflow.db", timeout=60)) as database:

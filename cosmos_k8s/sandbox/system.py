@@ -1,11 +1,8 @@
-"""What the sandbox needs of the machine: its files, programs, locks and patience."""
+"""What the sandbox needs of the machine: locks, and waiting."""
 
-import os
-import subprocess
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import AbstractContextManager
-from pathlib import Path
 from typing import TypeVar
 
 from cosmos_k8s.backends.local.cache import cache_dir, holding
@@ -16,13 +13,7 @@ Say = Callable[[str], None]
 
 
 class SandboxError(CosmosK8sError):
-    """An image, the cluster, Postgres or Airflow could not be set up."""
-
-
-def shipped(name: str) -> Path:
-    """Return `images` or `examples`: a wheel carries them inside the package, a checkout beside it."""
-    package = Path(__file__).parents[1]
-    return (package / "data" if (package / "data").is_dir() else package.parent) / name
+    """The cluster, Postgres or Airflow could not be set up."""
 
 
 def locked(name: str, *, wait: bool = True) -> AbstractContextManager[int]:
@@ -33,30 +24,6 @@ def locked(name: str, *, wait: bool = True) -> AbstractContextManager[int]:
             raise BlockingIOError(name)
 
     return holding(cache_dir("locks") / name, waiting)
-
-
-def run(*command: str | Path, env: Mapping[str, str] | None = None, stdin: Path = Path(os.devnull)) -> str:
-    """Return a program's output, or raise with the end of what it printed. `env` adds to this process's."""
-    with stdin.open("rb") as source:
-        done = subprocess.run(command, env={**os.environ, **(env or {})}, stdin=source, capture_output=True)
-    output = done.stdout.decode(errors="replace")
-    if done.returncode:
-        printed = tail(output) + "\n" + tail(done.stderr.decode(errors="replace"))
-        name = " ".join(Path(word).name for word in command[:3])
-        raise SandboxError(f"`{name}` exited with {done.returncode}:\n{printed.strip()}")
-    return output
-
-
-def succeeds(*command: str | Path, env: Mapping[str, str] | None = None) -> bool:
-    try:
-        run(*command, env=env)
-    except (SandboxError, FileNotFoundError):
-        return False
-    return True
-
-
-def tail(text: str, lines: int = 25) -> str:
-    return "\n".join(text.splitlines()[-lines:])
 
 
 def wait_for(probe: Callable[[], T | None], what: str, timeout: float = 120, interval: float = 0.2) -> T:

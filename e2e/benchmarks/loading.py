@@ -6,7 +6,7 @@ import sys
 import time
 
 from cosmos_k8s.backends.local.cache import cache_dir
-from cosmos_k8s.sandbox.system import run
+from cosmos_k8s.image.programs import run
 from e2e.benchmarks.contenders import DAGS
 from e2e.benchmarks.runs import COSMOS_PYTHON
 

@@ -12,9 +12,10 @@ from tempfile import TemporaryDirectory
 import psutil
 
 from cosmos_k8s.backends.local.cache import cache_dir
+from cosmos_k8s.image.programs import run
 from cosmos_k8s.sandbox.api import ENDED
 from cosmos_k8s.sandbox.deployment import Deployment
-from cosmos_k8s.sandbox.system import run, wait_for
+from cosmos_k8s.sandbox.system import wait_for
 from e2e.benchmarks.contenders import DAGS
 from e2e.harness.airflow import Airflow
 from e2e.harness.dbt import DBT

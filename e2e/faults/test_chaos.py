@@ -13,8 +13,8 @@ from contextlib import suppress
 
 import pytest
 
+from cosmos_k8s.image.programs import ProgramError
 from cosmos_k8s.sandbox.api import ENDED
-from cosmos_k8s.sandbox.system import SandboxError
 from e2e.faults.support import make_dag, task
 from e2e.harness.control_plane import ApiServer
 
@@ -74,7 +74,7 @@ def test_a_run_ends_right_or_red_with_a_true_reason(
     while run.state not in ENDED and time.monotonic() < deadline:
         time.sleep(choose.uniform(2, 6))
         blow = choose.choices([delete_pod, kill_task, pause_api], [4, 4, 1])[0]
-        with suppress(ProcessLookupError, SandboxError):
+        with suppress(ProcessLookupError, ProgramError):
             blows[blow.__name__] += bool(blow())
     run.wait(timeout=60)
 

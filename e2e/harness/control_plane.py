@@ -3,7 +3,8 @@
 import json
 from contextlib import contextmanager
 
-from cosmos_k8s.sandbox.system import SandboxError, wait_for
+from cosmos_k8s.image.programs import ProgramError
+from cosmos_k8s.sandbox.system import wait_for
 
 
 def signal_container(cluster, status, name):
@@ -37,7 +38,7 @@ class ApiServer:
         def is_back():
             try:
                 new = self._container()
-            except SandboxError:
+            except ProgramError:
                 return False
             return new["containerID"] != old["containerID"] and new["ready"]
 

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from cosmos_k8s.sandbox.system import run
+from cosmos_k8s.image.programs import run
 
 DBT = Path(__file__).parents[2] / "build/dbt/bin/dbt"
 LEFTOVERS = shutil.ignore_patterns("target", "logs", "dbt_packages", "package-lock.yml", "__pycache__")

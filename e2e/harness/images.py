@@ -18,7 +18,8 @@ import yaml
 
 from cosmos_k8s.backends.local.cache import cache_dir
 from cosmos_k8s.backends.local.environments import DBT_VERSION
-from cosmos_k8s.sandbox.system import locked, run, shipped
+from cosmos_k8s.image.programs import run, shipped
+from cosmos_k8s.sandbox.system import locked
 from e2e.harness.dbt import DBT, LEFTOVERS, dbt
 
 WORKDIR = "/dbt/project"
@@ -80,10 +81,10 @@ class Images:
         arguments = {"REQUIREMENTS": requirements} | ({"BASE": engine.base_image} if engine.base_image else {})
         with locked("e2e-base"), TemporaryDirectory() as empty:
             if not (self._listed(self.base) and engine.builder.has(self.base)):
-                engine.builder.build(containerfile, Path(empty), self.base, arguments, ("--target=dbt",))
+                engine.builder.build(containerfile, Path(empty), self.base, arguments, "--target=dbt")
                 if dbt_version == DBT_VERSION:  # left in the cache for test_image.py, which cannot download git
                     git = arguments | {"GIT": "yes"}
-                    engine.builder.build(containerfile, Path(empty), "localhost/e2e-git:1", git, ("--target=tools",))
+                    engine.builder.build(containerfile, Path(empty), "localhost/e2e-git:1", git, "--target=tools")
                 cluster.load(self.base)
         self._manifest = self._blob(self._listed(self.base)[2])
         while "manifests" in self._manifest:

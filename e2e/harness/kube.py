@@ -7,7 +7,8 @@ import threading
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
-from cosmos_k8s.sandbox.system import run, wait_for
+from cosmos_k8s.image.programs import run
+from cosmos_k8s.sandbox.system import wait_for
 from e2e.harness.control_plane import signal_container
 
 

@@ -9,9 +9,10 @@ from importlib.metadata import version
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
+from cosmos_k8s.image.programs import run
 from cosmos_k8s.sandbox.postgres import HOST
 from cosmos_k8s.sandbox.server import SETTINGS, migrated_copy
-from cosmos_k8s.sandbox.system import run, wait_for
+from cosmos_k8s.sandbox.system import wait_for
 
 ROOT = Path(__file__).parents[2]
 IMAGE, TAG = "localhost/e2e-airflow", "1"

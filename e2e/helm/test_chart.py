@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from cosmos_k8s.sandbox.system import SandboxError
+from cosmos_k8s.image.programs import ProgramError
 from e2e.helm.deployed import ROOT, Helm
 
 
@@ -51,5 +51,5 @@ def test_by_default_everything_is_in_airflows_namespace_and_annotations_stay_tex
     ],
 )
 def test_a_mistake_in_the_values_is_named(render, values, named):
-    with pytest.raises(SandboxError, match=named):
+    with pytest.raises(ProgramError, match=named):
         render(**values)

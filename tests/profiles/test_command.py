@@ -42,7 +42,7 @@ def test_a_key_inside_json_is_masked():
         (["postgres://ann:12?hunter2@db/shop"], "percent-encode"),
         (["hunter2"], "neither a URI nor JSON"),
         (['{"conn_type": "postgres", "pasword": "hunter2"}'], "Did you mean 'password'"),
-        (["postgres://db", "--set", "hunter2"], "KEY=VALUE"),
+        (["postgres://db", "--set", "hunter2"], "NAME=VALUE"),
     ],
 )
 def test_bad_input_gets_one_line_without_the_password(arguments, message):

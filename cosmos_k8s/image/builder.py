@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from cosmos_k8s.sandbox.system import SandboxError, run, succeeds
+from cosmos_k8s.image.programs import ProgramError, run, succeeds
 
 PROGRAMS = ("docker", "podman", "buildah")
 
@@ -25,20 +25,13 @@ class Builder:
     def has(self, tag: str) -> bool:
         return succeeds(self.program, "inspect", "--type", "image", tag, env=self.env)
 
-    def build(
-        self,
-        containerfile: Path,
-        context: Path,
-        tag: str,
-        arguments: Mapping[str, str],
-        options: tuple[str, ...] = (),
-    ) -> None:
+    def build(self, file: Path, context: Path, tag: str, arguments: Mapping[str, str], *options: str) -> None:
         # Behind a proxy that re-signs TLS, pip and git need the same certificates inside the build as outside it.
         bundle = os.environ.get("PIP_CERT") or os.environ.get("SSL_CERT_FILE")
         if bundle and Path(bundle).is_file():
             options += (f"--secret=id=certificates,src={bundle}",)
         options += tuple(f"--build-arg={name}={value}" for name, value in arguments.items())
-        self("build", "--file", containerfile, "--tag", tag, *options, context)
+        self("build", "--file", file, "--tag", tag, *options, context)
 
     def read(self, tag: str, path: str) -> str:
         """Return a text file from an image."""
@@ -59,14 +52,12 @@ class Builder:
 
 def find_builder(program: str | None = None) -> Builder:
     """Return the builder of that name, or else the first that works."""
-    for name in (program,) if program else PROGRAMS:
+    names = (program,) if program else PROGRAMS
+    for name in names:
         # Buildah is the builder for places without an engine, such as CI containers, where only chroot isolation works.
         env = {"BUILDAH_ISOLATION": os.environ.get("BUILDAH_ISOLATION", "chroot")} if name == "buildah" else {}
         if (builder := Builder(name, env)).works():
             return builder
-    found = [name for name in ((program,) if program else PROGRAMS) if shutil.which(name)]
-    if found:
-        raise SandboxError(
-            f"{found[0]} is installed, but `{found[0]} info` fails. Start it, or install Podman or Buildah."
-        )
-    raise SandboxError(f"Building an image needs {program or 'docker, podman or buildah'} on PATH. Install it.")
+    for name in filter(shutil.which, names):
+        raise ProgramError(f"{name} is installed, but `{name} info` fails. Start it, or install Podman or Buildah.")
+    raise ProgramError(f"Building an image needs {program or 'docker, podman or buildah'} on PATH. Install it.")

@@ -13,9 +13,9 @@ import yaml
 
 from cosmos_k8s.backends.local.environments import DBT_VERSION, adapter_package
 from cosmos_k8s.errors import ConfigError
+from cosmos_k8s.image.builder import Builder
+from cosmos_k8s.image.programs import shipped
 from cosmos_k8s.image.project import stage
-from cosmos_k8s.sandbox.builder import Builder
-from cosmos_k8s.sandbox.system import shipped
 
 
 @dataclass(frozen=True)
@@ -74,5 +74,5 @@ def build_image(builder: Builder, recipe: Recipe) -> str:
             # Beside the context and not in it, in a folder that only this user can enter.
             Path(scratch, "secrets").write_text(json.dumps(recipe.secrets))
             options.append(f"--secret=id=environment,src={scratch}/secrets")
-        builder.build(shipped("images") / "Containerfile", context, recipe.tag, arguments, tuple(options))
+        builder.build(shipped("images") / "Containerfile", context, recipe.tag, arguments, *options)
     return builder.read(recipe.tag, "/dbt/.manifest.json")
