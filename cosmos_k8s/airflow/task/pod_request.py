@@ -11,6 +11,7 @@ from kubernetes.client import ApiClient, Configuration
 
 from cosmos_k8s.airflow.defaults import default
 from cosmos_k8s.airflow.task.arguments import OperatorArguments
+from cosmos_k8s.airflow.task.pod_template import read_pod_template
 from cosmos_k8s.backends.kubernetes import names
 from cosmos_k8s.backends.kubernetes.status import Pod
 
@@ -22,6 +23,8 @@ def build(operator: OperatorArguments, context: Mapping[str, Any] | None) -> Pod
     twin.name = operator._set_name(operator.name)
     twin.do_xcom_push = False  # that would add Airflow's own sidecar
     twin.env_vars, twin.full_pod_spec = copy.copy(operator.env_vars), copy.deepcopy(operator.full_pod_spec)
+    twin.pod_template_file = None
+    twin.pod_template_dict = read_pod_template(operator.pod_template_file, operator.pod_template_dict)
     twin.cmds, twin.arguments = [], []
     # KubernetesPodOperator's last resort, after the task's arguments and its connection.
     home = twin._incluster_namespace = default("namespace") or twin._incluster_namespace
