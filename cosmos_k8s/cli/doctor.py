@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from cosmos_k8s.cli.inside import enter_airflow
+from cosmos_k8s.airflow.compat.context import enter_airflow
 
 
 def doctor(

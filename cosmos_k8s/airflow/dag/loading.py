@@ -6,6 +6,9 @@ import re
 import shutil
 from pathlib import Path
 
+from airflow.sdk import DAG
+
+from cosmos_k8s.airflow.dag.templates import render_project
 from cosmos_k8s.airflow.manifest import read_manifest
 from cosmos_k8s.airflow.task.connections import load_profile
 from cosmos_k8s.airflow.task.invocation import as_yaml
@@ -33,7 +36,11 @@ _VARIABLE = re.compile(rb"""env_var\(\s*\\?['"]+(\w+)""")
 
 
 def load_graph(
-    project: ProjectConfig, profile: ProfileConfig, execution: ExecutionConfig, render: RenderConfig
+    project: ProjectConfig,
+    profile: ProfileConfig,
+    execution: ExecutionConfig,
+    render: RenderConfig,
+    dag: DAG | None = None,
 ) -> Graph:
     method, folder = render.load_method, project.dbt_project_path
     if method is LoadMode.DBT_MANIFEST or (method is LoadMode.AUTOMATIC and (project.manifest_path or not folder)):
@@ -42,11 +49,24 @@ def load_graph(
         raise ConfigError("LoadMode.DBT_LS parses the project's folder; give ProjectConfig.dbt_project_path.")
     dbt = (execution.dbt_executable_path, execution.py_requirements)
     installed = (found := shutil.which(execution.dbt_executable_path)) and Path(found).stat().st_mtime_ns
-    home = cache_dir("manifests", name_for(folder, dict(project), dict(profile) | {"profile_mapping": None}, dbt))
-    manifest = home / f"{name_for(_version(Path(folder), project, profile), installed)}.json"
+    rendered, with_text, unknown = render_project(project, dag)
+    # DAGs may render the same templates differently.
+    owner = (dict(project), dag.dag_id if dag and rendered != project else None)
+    home = cache_dir("manifests", name_for(folder, owner, dict(profile) | {"profile_mapping": None}, dbt))
+    manifest = home / f"{name_for(_version(Path(folder), with_text, profile), dict(with_text), installed)}.json"
     with holding(home / "lock"):
         if not manifest.exists():
-            (home / "draft").write_bytes(_parse(project, profile, execution, home / "partial"))
+            # The project's own defaults come first. Where it has none, any text may do for a parse.
+            for values in (rendered, with_text):
+                try:
+                    (home / "draft").write_bytes(_parse(values, profile, execution, home / "partial"))
+                    break
+                except ManifestError as error:
+                    if not unknown:
+                        raise
+                    if values is with_text:
+                        advice = f"Only a run knows {', '.join(unknown)}; give dbt a default for parsing."
+                        raise ManifestError(f"{error}\n{advice}") from None
             for old in home.glob("*.json"):
                 old.unlink()
             (home / "draft").replace(manifest)
