@@ -15,7 +15,7 @@ from airflow.sdk.execution_time.context import OutletEventAccessors
 from airflow.sdk.io import attach
 from kubernetes.client import models as k8s
 
-from cosmos_k8s.airflow.compat.operator_copies import Mould
+from cosmos_k8s.airflow.compat.operator_copies import OperatorFactory
 from cosmos_k8s.airflow.dag.dags import DbtDag, DbtTaskGroup
 from cosmos_k8s.airflow.dag.schedule import upstream_assets
 from cosmos_k8s.airflow.manifest import read_manifest
@@ -114,9 +114,11 @@ def test_a_copied_task_is_the_same_as_a_constructed_one(configs, monkeypatch):
             return {key: comparable(item) for key, item in value.items()}
         return value.group_id if isinstance(value, TaskGroup) else value
 
+    monkeypatch.setattr(OperatorFactory, "copies_match", None)
     given = configs(test_behavior="after_each", group_nodes_by_folder=True)
     copied = states()
-    monkeypatch.setattr(Mould, "suits", lambda operator: False)
+    assert OperatorFactory.copies_match
+    monkeypatch.setattr(OperatorFactory, "copies_match", False)
     assert comparable(copied) == comparable(states())
 
     # What two tasks share must be frozen, or be meant for all of them.

@@ -75,3 +75,19 @@ def test_few_tasks_are_made_until_something_reads_the_dag(load, running, behavio
 def test_the_file_finds_and_wires_tasks_as_it_does_when_parsed(load, expression):
     whole, dag = load(expression, None), load(expression, RUNNING)
     assert (dag.description, edges(dag)) == (whole.description, edges(whole))
+
+
+def test_an_untested_airflow_gets_every_task_at_once(load, monkeypatch):
+    whole = load("None", None)
+    monkeypatch.setattr("airflow.__version__", "3.99.0")
+    dag = load("None", RUNNING)
+    assert type(dag.task_dict) is dict
+    assert edges(dag) == edges(whole)
+
+
+def test_a_loader_that_has_moved_gets_every_task(load, monkeypatch):
+    whole = load("None", None)
+    monkeypatch.setattr("cosmos_k8s.airflow.compat.lazy_tasks._LOADER", ("airflow.elsewhere",))
+    dag = load("None", RUNNING)
+    assert dict.__len__(dag.task_dict) == len(whole.tasks)
+    assert edges(dag) == edges(whole)

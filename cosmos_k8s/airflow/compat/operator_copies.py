@@ -1,53 +1,85 @@
-"""Copies a constructed operator, for the many tasks of a DAG that have the same settings.
+"""Makes the many tasks of a DAG that have the same settings by copying the first.
 
 Airflow's constructors take about 0.3 ms for each task, and the whole DAG is built again whenever a task starts.
-A copy takes a small part of that. It leans on where Airflow keeps an operator's state, so a test holds every
-attribute of a copied task to that of a constructed one.
+A copy takes a small part of that, but depends on where Airflow keeps an operator's state. So in each process the
+first copy is compared with a constructed operator, and if they differ, every task is constructed.
 """
 
+import logging
+import re
+from collections.abc import Callable
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from airflow.sdk import BaseOperator, TaskGroup
-from airflow.sdk.definitions._internal.node import validate_key
-from airflow.sdk.definitions._internal.setup_teardown import SetupTeardownContext
-from airflow.sdk.definitions.param import ParamsDict
 
 from cosmos_k8s.settings.values import detached
 
+try:
+    from airflow.sdk.definitions._internal.setup_teardown import SetupTeardownContext
+except ImportError:
+    SetupTeardownContext = None  # type: ignore[assignment,misc]
+
 _Operator = TypeVar("_Operator", bound=BaseOperator)
 _ARGUMENTS = "_BaseOperator__init_kwargs"  # Airflow's record of the call, whose values it never changes in place
+_VALID_ID = re.compile(r"[\w.-]{1,250}")  # the constructor says what is wrong with any other
 
 
-class Mould(Generic[_Operator]):
-    """The state of an operator as its constructor left it."""
+class OperatorFactory(Generic[_Operator]):
+    """`construct` takes a task's group, id and display name, and further arguments that it only stores."""
 
-    def __init__(self, operator: _Operator) -> None:
-        self._kind, self._dag = type(operator), operator.dag
-        self._state = state = detached(vars(operator))
-        self._makers: dict[str, Any] = {"params": ParamsDict}
-        for name, value in state.items():
+    copies_match: ClassVar[bool | None] = None  # until the first comparison
+
+    def __init__(self, construct: Callable[..., _Operator]) -> None:
+        self._construct = construct
+        self._state: dict[str, Any] = {}
+
+    def make(self, group: TaskGroup, task_id: str, display_name: str | None, **stored: Any) -> _Operator:
+        arguments = {"task_group": group, "task_id": task_id, "task_display_name": display_name, **stored}
+        if self._state and self.copies_match and _VALID_ID.fullmatch(group.child_id(task_id)):
+            copy = object.__new__(self._kind)
+            object.__setattr__(copy, "__dict__", state := self._copied_state(arguments, stored) | {"task_group": None})
+            group.add(copy)
+            state["task_group"] = group  # as the constructor leaves it; add() stores a weak proxy
+            group.dag.add_task(copy)
+            return copy
+        operator = self._construct(**arguments)
+        if self._state and self.copies_match is None:
+            self._compare(operator, arguments, stored)
+        elif not self._state and self.copies_match is not False and _can_be_copied(operator):
+            self._remember(operator)
+        return operator
+
+    def _remember(self, operator: _Operator) -> None:
+        self._kind, self._state = type(operator), detached(vars(operator))
+        self._makers: dict[str, Any] = {"params": type(operator.params)}
+        for name, value in self._state.items():
             if name == _ARGUMENTS or (type(value) in (list, dict, set) and not value):
                 self._makers[name] = value.copy
             elif detached(value) is not value:
                 self._makers[name] = partial(detached, value)
 
-    @staticmethod
-    def suits(operator: BaseOperator) -> bool:
-        """False if the constructor did more than fill in the operator, or if a copy would share its params."""
-        return not (operator.upstream_task_ids or operator.params or SetupTeardownContext.active)
-
-    def cast(self, group: TaskGroup, task_id: str, **attributes: Any) -> _Operator:
-        """Add a copy to a group of the same DAG, with some arguments changed, which the constructor only stores."""
-        operator = object.__new__(self._kind)
-        state = self._state | attributes
+    def _copied_state(self, arguments: dict[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
+        state = self._state | stored
         for name, make in self._makers.items():
             state[name] = make()
-        state[_ARGUMENTS].update(attributes, task_id=task_id, task_group=group)
-        state["task_id"], state["task_group"] = group.child_id(task_id), None
-        validate_key(state["task_id"])
-        object.__setattr__(operator, "__dict__", state)
-        group.add(operator)
-        state["task_group"] = group  # as the constructor leaves it; add() stores a weak proxy
-        self._dag.add_task(operator)
-        return operator
+        state[_ARGUMENTS].update(arguments)
+        state["task_group"] = group = arguments["task_group"]
+        state["task_id"] = group.child_id(arguments["task_id"])
+        state["_task_display_name"] = arguments["task_display_name"]
+        return state
+
+    def _compare(self, operator: _Operator, arguments: dict[str, Any], stored: dict[str, Any]) -> None:
+        try:
+            same = hasattr(TaskGroup, "add") and hasattr(SetupTeardownContext, "active")
+            same = same and self._copied_state(arguments, stored) == vars(operator)
+        except Exception:  # a name has gone, or a user's value cannot be compared
+            same = False
+        OperatorFactory.copies_match = same
+        if not same:
+            logging.getLogger(__name__).warning("dbt tasks cannot be copied here, so DAGs load more slowly.")
+
+
+def _can_be_copied(operator: BaseOperator) -> bool:
+    """False if the constructor did more than fill in the operator, or if a copy would share its params."""
+    return not (operator.upstream_task_ids or operator.params or getattr(SetupTeardownContext, "active", False))

@@ -1,19 +1,19 @@
 """Turns a plan into Airflow tasks and wires them: prepare, then the nodes, then finish and done.
 
-Airflow runs this again at the start of every task, so the work for each task is small, and most of it is postponed.
+Airflow runs this again at the start of every task, so the work for each task is small, and most is left until needed.
 """
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any, cast
 
 from airflow.providers.cncf.kubernetes.secret import Secret
 from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.sdk import BaseOperator, TaskGroup, get_parsing_context
 
-from cosmos_k8s.airflow.compat.lazy_tasks import Postponed
-from cosmos_k8s.airflow.compat.operator_copies import Mould
+from cosmos_k8s.airflow.compat.lazy_tasks import LazyTasks, can_be_lazy
+from cosmos_k8s.airflow.compat.operator_copies import OperatorFactory
 from cosmos_k8s.airflow.dag.checks import check_configs
 from cosmos_k8s.airflow.dag.groups import Groups
 from cosmos_k8s.airflow.dag.loading import load_graph
@@ -58,14 +58,14 @@ class Builder:
         check_configs(root.dag, project, profile, execution, render)
         self._root, self._dag = root, root.dag
         self._project, self._profile, self._execution, self._render = project, profile, execution, render
-        graph = load_graph(project, profile, execution, render)
+        graph = load_graph(project, profile, execution, render, self._dag)
         self.plan = build_plan(graph, render, execution.test_indirect_selection, project.project_name)
         self._form = root.is_root if render.trigger_form is None else render.trigger_form
         self._run = RunLayout(self.plan, render, root.child_id(""), self._form)
         self._groups = Groups(root, self.plan, render.group_nodes_by_folder)
         self._placed: dict[str, BaseOperator | TaskGroup] = {}
-        self._views: list[Postponed] = []
-        self._moulds: dict[TaskSettings, Mould[DbtNodeOperator]] = {}
+        self._views: list[LazyTasks] = []
+        self._factories: dict[TaskSettings, OperatorFactory[DbtNodeOperator]] = {}
 
     def build(self, operator_args: Mapping[str, Any], on_warning_callback: Callable[..., Any] | None) -> None:
         """Make every task and every edge, or only those that the task about to run needs."""
@@ -89,7 +89,7 @@ class Builder:
         if self._form:
             add_form(self._dag)
         if len(tasks) < len(self.plan.tasks):
-            self._dag.task_dict, self._root.children = Postponed(self._dag.task_dict), Postponed(self._root.children)
+            self._dag.task_dict, self._root.children = LazyTasks(self._dag.task_dict), LazyTasks(self._root.children)
             self._views = [self._dag.task_dict, self._root.children]
             ids, children = [task.id for task in self.plan.tasks], map(self._groups.outermost, self.plan.tasks)
             for view, names in zip(self._views, (ids, children), strict=True):
@@ -100,7 +100,7 @@ class Builder:
         return not self._views
 
     def complete(self) -> None:
-        """Make the tasks that `build` postponed."""
+        """Make the tasks that `build` left out."""
         if not self.is_complete:
             while self._views:
                 del self._views.pop().pending[self.complete]
@@ -120,6 +120,8 @@ class Builder:
         """The task about to run, with its neighbours so that its own edges are whole. When parsing, all."""
         running, prefix = get_parsing_context().task_id, self._run.prefix
         if running is None or self._render.node_converters or running.removeprefix(prefix) in RESERVED_IDS:
+            return self.plan.tasks
+        if not can_be_lazy(self._dag, self._root):
             return self.plan.tasks
         own = running.removeprefix(prefix)
         near = next(({own, *task.upstream} for task in self.plan.tasks if task.id == own), set())
@@ -152,27 +154,26 @@ class Builder:
         return ({"trigger_rule": "none_failed"} if self._run.tolerates_skips else {}) | self._keywords(settings)
 
     def _node_task(self, task: PlannedTask, settings: TaskSettings) -> BaseOperator:
-        group, task_id = self._groups.place(task)
-        if mould := self._moulds.get(settings):
-            operator = mould.cast(group, task_id, planned=task)
-        else:
-            keywords = self._node_keywords(settings) | {"dag": self._dag, "task_group": group, "task_id": task_id}
-            operator = DbtNodeOperator(run=self._run, planned=task, own_pod=settings.own_pod, **keywords)
-            if Mould.suits(operator):
-                self._moulds[settings] = Mould(operator)
+        if settings not in self._factories:
+            self._factories[settings] = OperatorFactory(partial(self._construct, settings))
+        name = task.display_name or settings.arguments.get("task_display_name")
+        operator = self._factories[settings].make(*self._groups.place(task), name, planned=task)
         if self._render.emit_datasets:
             declare_assets(operator, self._profile, task.nodes)
         return self._labelled(operator, task)
+
+    def _construct(self, settings: TaskSettings, **own: Any) -> DbtNodeOperator:
+        keywords = self._node_keywords(settings) | own
+        return DbtNodeOperator(dag=self._dag, run=self._run, own_pod=settings.own_pod, **keywords)
 
     def _empty_task(self, task: PlannedTask) -> BaseOperator:
         group, task_id = self._groups.place(task)
         # It cannot skip itself. This rule skips it only once all its parents have skipped, which keeps the order.
         rule: dict[str, Any] = {"trigger_rule": "none_failed_min_one_success"} if self._run.tolerates_skips else {}
-        return self._labelled(EmptyOperator(dag=self._dag, task_group=group, task_id=task_id, **rule), task)
+        names: dict[str, Any] = {"task_id": task_id, "task_display_name": task.display_name or None}
+        return self._labelled(EmptyOperator(dag=self._dag, task_group=group, **names, **rule), task)
 
     def _labelled(self, operator: BaseOperator, task: PlannedTask) -> BaseOperator:
-        if task.display_name:
-            operator._task_display_name = task.display_name  # the public name has no setter
         if task.node and task.node.description:
             operator.doc_md = task.node.description
         if task.node and self._render.enable_owner_inheritance and (owner := task.node.owner):
