@@ -8,6 +8,8 @@ export DO_NOT_TRACK = 1
 VENV := .venv/.installed
 DBT := build/dbt/.installed
 EXTRAS := build/extras/.installed build/tools/.installed
+# For an Airflow whose database is the cluster's Postgres.
+DRIVERS := asyncpg psycopg2-binary
 
 .PHONY: demo test lint unit initdb e2e e2e-helm e2e-all oldest faults bench down
 .NOTPARALLEL:
@@ -50,7 +52,7 @@ oldest: $(DBT) build/oldest/.installed
 build/oldest/.installed: pyproject.toml | $(UV)
 	$(UV) venv --quiet --allow-existing --python $(PYTHON) $(@D)
 	$(UV) pip install --quiet --compile-bytecode --python $(@D) --exclude-newer 2025-10-20 \
-		apache-airflow==3.1.0 hypothesis pytest --editable .
+		apache-airflow==3.1.0 hypothesis pytest $(DRIVERS) uv --editable .
 	touch $@
 
 # The optional providers slow every Airflow that has them, so only the tests that need them get them.
@@ -59,7 +61,7 @@ build/extras/.installed: requirements.lock pyproject.toml | $(UV)
 	$(UV) venv --quiet --allow-existing --python $(PYTHON) $(@D)
 	grep '^apache-airflow' requirements.lock > $(@D)/constraints.txt
 	$(UV) pip install --quiet --compile-bytecode --python $(@D) --constraint $(@D)/constraints.txt --editable . \
-		'apache-airflow-providers-amazon[s3fs]>=9.20' apache-airflow-providers-openlineage
+		'apache-airflow-providers-amazon[s3fs]>=9.20' apache-airflow-providers-openlineage $(DRIVERS)
 	touch $@
 
 build/tools/.installed:

@@ -30,7 +30,7 @@ from cosmos_k8s.sandbox.deployment import Deployment, ensure_cluster, remove_clu
 from cosmos_k8s.sandbox.engine import Engine
 from cosmos_k8s.sandbox.forward import forward, listen
 from cosmos_k8s.sandbox.offline import find_engine
-from cosmos_k8s.sandbox.postgres import Postgres
+from cosmos_k8s.sandbox.postgres import Postgres, provide_drivers
 from cosmos_k8s.sandbox.server import kill
 from cosmos_k8s.sandbox.serverless import ServerlessRun
 from cosmos_k8s.sandbox.system import SandboxError, Say, locked
@@ -93,6 +93,7 @@ def demo(
 
     cluster = Cluster(engine, CLUSTER)
     with _cleaned_up(cluster, say) as builds, listen(8080 if keep else 0) as listener:
+        provide_drivers(say)
         engine.start(say)
         say(f"Building the dbt image of {project} with {engine.builder.program}")
         recipe = Recipe(project, IMAGE, base=engine.base_image, adapters=(warehouse.adapter,))

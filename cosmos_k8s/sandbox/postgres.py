@@ -1,19 +1,31 @@
 """Postgres inside the cluster. It is both the warehouse and Airflow's database, and its data dies with the cluster."""
 
+import os
 import secrets
+import sys
 from contextlib import closing
 from functools import cached_property
+from importlib.util import find_spec
 from typing import Any
 
-import psycopg2
-
+from cosmos_k8s.backends.local.environments import build_environment
 from cosmos_k8s.sandbox.cluster import POSTGRES_PORT, Cluster
-from cosmos_k8s.sandbox.system import wait_for
+from cosmos_k8s.sandbox.system import Say, wait_for
 
 NAMESPACE = "warehouse"
 # As pods see it. The last dot spares each look-up a walk through the search domains.
 HOST = f"postgres.{NAMESPACE}.svc.cluster.local."
+DRIVERS = {"psycopg2": "psycopg2-binary", "asyncpg": "asyncpg"}
 SETTINGS = ("fsync=off", "synchronous_commit=off", "full_page_writes=off", "max_connections=400")
+
+
+def provide_drivers(say: Say) -> None:
+    """Give this process and the Airflow that it starts the drivers that they lack, from the cache."""
+    if missing := [package for module, package in DRIVERS.items() if not find_spec(module)]:
+        say(f"Finding or installing {' and '.join(missing)}, in an environment of their own")
+        packages = str(next(build_environment(missing, None).parents[1].glob("lib/*/site-packages")))
+        sys.path.append(packages)
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), packages]))
 
 
 class Postgres:
@@ -69,6 +81,8 @@ class Postgres:
         )
 
     def wait(self) -> None:
+        import psycopg2
+
         def answers() -> bool:
             try:
                 return bool(self.sql("select 1"))
@@ -77,7 +91,9 @@ class Postgres:
 
         wait_for(answers, "Postgres to start in the cluster", timeout=300)
 
-    def connect(self, database: str = "postgres") -> "psycopg2.extensions.connection":
+    def connect(self, database: str = "postgres") -> Any:
+        import psycopg2
+
         connection = psycopg2.connect(
             host="127.0.0.1",
             port=self.port,

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -63,10 +64,17 @@ def test_a_missing_dbt_is_named(load):
         load(dbt_executable_path="dbt-none")
 
 
-def test_tasks_that_ask_at_once_share_one_whole_environment(tmp_path):
+@pytest.mark.parametrize("installer", ["uv", "pip"])
+def test_tasks_that_ask_at_once_share_one_whole_environment(tmp_path, monkeypatch, installer):
+    if installer == "pip":
+        monkeypatch.setitem(sys.modules, "uv", None)
+        monkeypatch.setenv("PATH", os.defpath)
+        monkeypatch.setenv("PIP_USER", "true")
+
     def build(_):
         return [path.stat().st_ino for path in build_environment(["pyyaml"], tmp_path).parents[1].glob("lib/*/*/yaml")]
 
     with ThreadPoolExecutor(4) as pool:
         first, *others = pool.map(build, range(4))
     assert (len(first), others) == (1, [first] * 3)
+    assert [file.read_text().strip() for file in tmp_path.glob("*/lib/*/*/[pP]y*-info/INSTALLER")] == [installer]

@@ -5,9 +5,8 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
-
-from uv import find_uv_bin
 
 from cosmos_k8s.backends.local.cache import cache_dir, holding, name_for
 from cosmos_k8s.errors import ConfigError
@@ -53,18 +52,28 @@ def build_environment(requirements: Sequence[str], parent: str | None) -> Path:
     with holding(folder.with_suffix(".lock")) as lock:
         if not (folder / "complete").exists():
             shutil.rmtree(folder, ignore_errors=True)
-            # Newer releases of dbt's experimental parser download a binary while installing.
-            options = ["--compile-bytecode", "--only-binary=dbt-core-experimental-parser", f"--python={folder}"]
-            _uv(["venv", f"--python={sys.executable}", str(folder)], lock)
-            _uv(["pip", "install", *options, "--", *requirements], lock)
+            for command in _commands(folder, requirements):
+                _run(command, lock)
             (folder / "complete").touch()
     return folder / "bin/dbt"
 
 
-def _uv(arguments: list[str], lock: int) -> None:
+def _commands(folder: Path, requirements: Sequence[str]) -> list[list[str]]:
+    """uv is several times faster than pip, but is not worth adding to every Airflow."""
+    # Newer releases of dbt's experimental parser download a binary while installing.
+    install = ["pip", "install", "--quiet", "--only-binary=dbt-core-experimental-parser"]
+    if uv := [sys.executable, "-m", "uv"] if find_spec("uv") else shutil.which("uv") and ["uv"]:
+        create = [*uv, "venv", "--quiet", f"--python={sys.executable}", str(folder)]
+        return [create, [*uv, *install, "--compile-bytecode", f"--python={folder}", "--", *requirements]]
+    # Airflow's images may set PIP_USER, which a virtual environment refuses.
+    pip = [f"{folder}/bin/python", "-I", "-m", *install, "--no-user", "--", *requirements]
+    return [[sys.executable, "-m", "venv", str(folder)], pip]
+
+
+def _run(command: list[str], lock: int) -> None:
     # The machine's certificates, as pip trusts them behind a company's proxy.
     env = {"UV_NATIVE_TLS": "1", **os.environ}
-    done = subprocess.run([find_uv_bin(), "--quiet", *arguments], env=env, pass_fds=[lock], capture_output=True)
+    done = subprocess.run(command, env=env, pass_fds=[lock], capture_output=True)
     if done.returncode:
-        problem = "dbt's environment could not be built; check ExecutionConfig.py_requirements and the package index"
-        raise Failure(Kind.IMAGE, f"{problem}:\n{done.stderr.decode(errors='replace')}", retry=True)
+        problem = "A Python environment could not be built; check the package index, and any py_requirements"
+        raise Failure(Kind.IMAGE, f"{problem}:\n{(done.stdout + done.stderr).decode(errors='replace')}", retry=True)
