@@ -12,9 +12,10 @@ from e2e.helm.deployed import IMAGE, TAG, DeployedAirflow, build_image
 
 
 @pytest.fixture(scope="session")
-def _sandbox(engine):
+def _sandbox(engine, request):
     engine.start(print)
-    build_image(engine)
+    if any("_session" in test.fixturenames for test in request.session.items):
+        build_image(engine)
     return bring_up(engine)
 
 

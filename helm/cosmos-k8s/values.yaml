@@ -12,7 +12,7 @@ airflow:
 pods:
   # Where dbt's pods run. Empty: in Airflow's namespace.
   namespace: ""
-  # For a namespace of their own. Uninstalling then deletes it, with everything in it.
+  # For a namespace of their own. No upgrade or uninstall deletes it, since it may hold your own Secrets.
   createNamespace: true
   podSecurity: restricted
 
