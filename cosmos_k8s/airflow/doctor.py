@@ -7,9 +7,7 @@ from datetime import UTC, datetime
 from types import SimpleNamespace
 from typing import Any
 
-from airflow.sdk.execution_time import macros
-from airflow.sdk.execution_time.context import ConnectionAccessor, VariableAccessor
-
+from cosmos_k8s.airflow.compat.context import sample_context
 from cosmos_k8s.airflow.compat.versions import conf, load_dags
 from cosmos_k8s.airflow.operators.base import DbtOperator
 from cosmos_k8s.airflow.operators.commands import DbtCommandOperator, DbtDocsOperator
@@ -156,25 +154,8 @@ def _pod_checks(operator: DbtPrepareOperator, context: Any, image: str) -> Itera
 def _context(operator: DbtOperator) -> Any:
     """What a task of a manual run would be given."""
     now, run_id = datetime.now(UTC), f"doctor__{uuid.uuid4().hex[:8]}"
-    dag = operator.get_dag()
     ti = SimpleNamespace(dag_id=operator.dag_id, task_id=operator.task_id, run_id=run_id, map_index=-1)
     vars(ti).update(
         task=operator, try_number=1, max_tries=0, xcom_push=lambda **_: None, xcom_pull=lambda *_, **__: None
     )
-    return {
-        "dag": dag,
-        "task": operator,
-        "ti": ti,
-        "task_instance": ti,
-        "run_id": run_id,
-        "dag_run": SimpleNamespace(run_id=run_id, run_type="manual", run_after=now, conf={}, clear_number=0),
-        "params": dag.params.dump() if dag else {},
-        "var": {"value": VariableAccessor(deserialize_json=False), "json": VariableAccessor(deserialize_json=True)},
-        "conn": ConnectionAccessor(),
-        "macros": macros,
-        "ds": f"{now:%Y-%m-%d}",
-        "ds_nodash": f"{now:%Y%m%d}",
-        "ts": now.isoformat(),
-        "ts_nodash": f"{now:%Y%m%dT%H%M%S}",
-        **dict.fromkeys(("logical_date", "data_interval_start", "data_interval_end"), now),
-    }
+    return sample_context(operator.get_dag(), now, run_id) | {"task": operator, "ti": ti, "task_instance": ti}

@@ -29,6 +29,7 @@ class Invocation:
 
     invocation_id: str | None = None  # of the whole DAG run; with it, `now` is also run_started_at
     now: str | None = None  # what microbatch models take for the present
+    no_window: str | None = None  # why this backfill run cannot build microbatch models
     fingerprint: str | None = None  # of the project that prepare saw
     rerun_rules: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False)  # by adapter
     # When a job of this task instance began that may have left queries running.

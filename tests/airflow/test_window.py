@@ -14,6 +14,7 @@ from dateutil.relativedelta import relativedelta
 
 from cosmos_k8s.airflow.task.window import backfill_window
 from cosmos_k8s.errors import ConfigError
+from cosmos_k8s.sandbox.serverless import ServerlessRun
 
 ZONE = "America/New_York"  # its clocks change on 10 March and 3 November
 HOUR, DAY = timedelta(hours=1), timedelta(days=1)
@@ -43,6 +44,25 @@ SCHEDULES = {
     "earlier partitions": lambda t: t.CronPartitionTimetable("@monthly", timezone="Asia/Tokyo", run_offset=-2),
     "asset or partitions": lambda t: t.AssetOrTimeSchedule(timetable=SCHEDULES["partitions"](t), assets=ASSETS),
 }
+# `airflow dags test` makes only manual runs, so each task is told that its run is a backfill's.
+LAST_EVENT = """
+from airflow.timetables.events import EventsTimetable
+import pendulum
+from cosmos_k8s import *
+
+def as_backfill(context, operator):
+    context["dag_run"].run_type = "backfill"
+
+given = dict(
+    project_config=ProjectConfig("{project}"),
+    profile_config=ProfileConfig(conn_id="duck", profile_args=dict(schema="main")),
+    execution_config=ExecutionConfig(execution_mode="local", dbt_executable_path="{dbt}", invocation_mode="{mode}"),
+)
+schedule = EventsTimetable([pendulum.datetime(2024, 1, 1)])
+dag = DbtDag("p", schedule=schedule, operator_args=dict(interceptors=[as_backfill]), **given)
+for name in ("plain", "events"):
+    DbtRunOperator(task_id="alone_" + name, dag=dag, select=name, interceptors=[as_backfill], **given)
+"""
 
 
 class Timetables:
@@ -125,3 +145,22 @@ def test_an_airflow_that_cannot_give_the_schedulers_timetable_is_named(monkeypat
     monkeypatch.delattr("airflow.serialization.encoders.coerce_to_core_timetable")
     with pytest.raises(ConfigError, match=r"cannot say when its next run is.*coerce_to_core_timetable"):
         window(dag, DagRunInfo.interval(EVENTS[0], EVENTS[0] + HOUR))
+
+
+@pytest.mark.parametrize("mode", ["dbt_runner", "subprocess"])
+def test_only_a_microbatch_model_is_refused_a_run_with_no_window(mode, tmp_path, monkeypatch, dbt_bin):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    (tmp_path / "p/models").mkdir(parents=True)
+    (tmp_path / "p/dbt_project.yml").write_text("{name: p, profile: p}")
+    (tmp_path / "p/models/plain.sql").write_text("select 1 as x")
+    config = "materialized='incremental', incremental_strategy='microbatch', batch_size='day', begin='2024-12-29'"
+    (tmp_path / "p/models/events.sql").write_text(f"{{{{ config({config}, event_time='at') }}}} select now() as at")
+    (tmp_path / "dags").mkdir()
+    (tmp_path / "dags/p.py").write_text(LAST_EVENT.format(project=tmp_path / "p", dbt=dbt_bin, mode=mode))
+    run = ServerlessRun(tmp_path, "p", {"duck": {"conn_type": "duckdb", "host": str(tmp_path / "p.duckdb")}})
+    run.process.wait(600)
+    failed = {name for name, task in run.tasks().items() if task["state"] == "failed"}
+    assert failed == {"events_model_build", "alone_events"}, run.log()
+    assert {run.tasks()[name]["state"] for name in ("plain_model_build", "alone_plain")} == {"success"}
+    for name in failed:
+        assert "model.p.events cannot be built. The DAG's timetable has no run" in run.xcom(name)["failure"]["message"]

@@ -37,3 +37,11 @@ def sample_context(dag: Any, now: datetime, run_id: str) -> dict[str, Any]:
         "ts_nodash": f"{now:%Y%m%dT%H%M%S}",
         "ts_nodash_with_tz": f"{now:%Y%m%dT%H%M%S%z}",
     }
+
+
+def stored_xcom(row: Any) -> Any:
+    """Return the value of an XCom's row, through the backend that Airflow is set to use."""
+    from airflow.configuration import conf
+    from airflow.sdk.bases.xcom import BaseXCom
+
+    return (conf.getimport("core", "xcom_backend") or BaseXCom).deserialize_value(row)

@@ -64,6 +64,7 @@ class OperatorArguments(KubernetesPodOperator):
         event_time_end: str | None = None,
         install_deps: bool | None = None,
         max_memory: str | None = None,
+        progress_callback: Callable[[str], None] | None = None,  # the provider keeps its copy private
         # Named here only for their defaults, so that a DAG's default_args can still set them.
         max_active_tis_per_dag: int | None = 1,
         startup_timeout_seconds: int = _START_SECONDS,
@@ -99,6 +100,7 @@ class OperatorArguments(KubernetesPodOperator):
         self.event_time_end = event_time_end
         self.install_deps = project_config.install_dbt_deps if install_deps is None else install_deps
         self.max_memory = max_memory
+        self.on_line = progress_callback
 
     @property
     def places(self) -> Places:

@@ -33,8 +33,8 @@ class PodCallbacks(PodListener):
         else:
             prefix = f"[{line.container}] " if operator.container_name_log_prefix_enabled else ""
             operator.log.info("%s", prefix + line.text)
-        if operator._progress_callback:
-            operator._progress_callback(line.text)
+        if operator.on_line:
+            operator.on_line(line.text)
         details = {"line": line.text, "container_name": line.container}
         if operator.callbacks:
             self.event("progress_callback", pod, **details, timestamp=datetime.fromisoformat(line.timestamp))

@@ -10,7 +10,7 @@ import yaml
 
 from cosmos_k8s.airflow.task.arguments import OperatorArguments
 from cosmos_k8s.airflow.task.form import Form, as_flag, read_form
-from cosmos_k8s.airflow.task.window import backfill_window
+from cosmos_k8s.airflow.task.window import UnknownWindow, backfill_window
 from cosmos_k8s.errors import ConfigError
 from cosmos_k8s.profiles.profile import Profile
 from cosmos_k8s.profiles.warehouses import rerun_rules
@@ -52,8 +52,12 @@ def invocation_of(
     full_refresh = form.full_refresh or as_flag(operator.full_refresh, "full_refresh")
     if full_refresh and command in ("build", "run", "seed", "clone"):
         flags.append("--full-refresh")
-    if command in ("build", "run") and (window := _window(operator, context, form)):
-        flags += ["--event-time-start", window[0], "--event-time-end", window[1]]
+    no_window = None
+    try:
+        if command in ("build", "run") and (window := _window(operator, context, form)):
+            flags += ["--event-time-start", window[0], "--event-time-end", window[1]]
+    except UnknownWindow as error:
+        no_window = str(error)
 
     execution = operator.execution_config
     if not execution.execution_mode.has_pods:  # there is no pod's spec to hold these
@@ -68,6 +72,7 @@ def invocation_of(
         global_flags=global_flags + _flags(operator.dbt_cmd_global_flags),
         project_flags=project_flags,
         command_flags=flags,
+        no_window=no_window,
         env=env,
         project_dir=project,
         dbt_executable=execution.dbt_executable_path

@@ -1,7 +1,9 @@
 """The pod that an operator's settings describe. KubernetesPodOperator builds it, with its templates and hook."""
 
 import copy
+import re
 from collections.abc import Mapping
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -15,21 +17,28 @@ from cosmos_k8s.airflow.task.pod_template import read_pod_template
 from cosmos_k8s.backends.kubernetes import names
 from cosmos_k8s.backends.kubernetes.status import Pod
 
+_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+
 
 def build(operator: OperatorArguments, context: Mapping[str, Any] | None) -> Pod:
     """Without a context, nothing is read from Airflow or the cluster."""
     twin: Any = operator.prepare_for_execution()
     twin.image = operator.image or operator.execution_config.image
-    twin.name = operator._set_name(operator.name)
+    twin.name = operator.name and re.sub(r"[^a-z0-9-]+", "-", operator.name.lower())
     twin.do_xcom_push = False  # that would add Airflow's own sidecar
     twin.env_vars, twin.full_pod_spec = copy.copy(operator.env_vars), copy.deepcopy(operator.full_pod_spec)
     twin.pod_template_file = None
     twin.pod_template_dict = read_pod_template(operator.pod_template_file, operator.pod_template_dict)
     twin.cmds, twin.arguments = [], []
-    # KubernetesPodOperator's last resort, after the task's arguments and its connection.
-    home = twin._incluster_namespace = default("namespace") or twin._incluster_namespace
-    unconnected = SimpleNamespace(get_namespace=lambda: home or "(the connection's)", is_in_cluster=False)
-    twin.hook = operator.hook if context else unconnected
+    # The last resort, after the task's arguments and its connection.
+    home = default("namespace") or (_OWN_NAMESPACE.read_text() if _OWN_NAMESPACE.exists() else None)
+    if context:
+        hook = operator.hook
+        twin.hook = SimpleNamespace(
+            get_namespace=lambda: hook.get_namespace() or home, is_in_cluster=hook.is_in_cluster
+        )
+    else:
+        twin.hook = SimpleNamespace(get_namespace=lambda: home or "(the connection's)", is_in_cluster=False)
     pod = to_dict(twin.build_pod_request_obj(context))
     if (account := default("service_account_name")) and home in (None, pod["metadata"]["namespace"]):
         pod["spec"].setdefault("serviceAccountName", account)

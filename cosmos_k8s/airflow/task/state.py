@@ -38,7 +38,9 @@ class RunStart:
     def compare(self, request: Prepare) -> Prepare:
         """Return the request, with the state that dbt is to compare with."""
         form, render = self._form, self._render
-        self.aside = bool(form.vars or "--event-time-start" in request.invocation.command_flags)
+        self.aside = bool(
+            form.vars or request.invocation.no_window or "--event-time-start" in request.invocation.command_flags
+        )
         if self._store:
             request = replace(request, exports=[MANIFEST, SOURCES])
         if not (self._store and render.state_select):

@@ -9,11 +9,11 @@ from airflow.models.dagbag import DBDagBag
 from airflow.models.dagrun import DagRun
 from airflow.models.taskinstance import TaskInstance
 from airflow.models.xcom import XComModel
-from airflow.sdk.execution_time.xcom import XCom
 from airflow.utils.session import create_session
 from kubernetes.utils import parse_quantity
 from sqlalchemy import select
 
+from cosmos_k8s.airflow.compat.context import stored_xcom
 from cosmos_k8s.airflow.task.prepared import RESULTS, STORE_ERROR
 from cosmos_k8s.errors import ConfigError
 from cosmos_k8s.execution.results import NodeResult
@@ -46,7 +46,7 @@ def read_run(dag_id: str, run_id: str | None) -> RunRecord:
 
 def _value(row: Any) -> Any:
     """A custom XCom backend keeps only a reference in the database."""
-    return row.value if isinstance(row.value, dict) else XCom.deserialize_value(row)
+    return row.value if isinstance(row.value, dict) else stored_xcom(row)
 
 
 def _task(row: Any, task: Any, xcoms: Mapping[tuple[str, int, str], Any]) -> TaskRecord:

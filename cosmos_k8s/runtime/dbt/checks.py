@@ -50,6 +50,7 @@ def check_request(request: Request, nodes: Mapping[str, Any], project_fingerprin
             "The image changed in the middle of this run: its dbt project is not the one that prepare saw. "
             "Clear the task to run it on the new image, and give each build a tag of its own."
         )
+    check_window(request, planned if isinstance(request, BuildNodes) else (), nodes)
     for uid, expected in request.relations.items() if isinstance(request, BuildNodes) else ():
         if (found := relation(nodes[uid]) if uid in nodes else "nothing") != expected:
             raise MismatchError(
@@ -68,6 +69,15 @@ def check_graph(request: Prepare, selected: Collection[str], nodes: Mapping[str,
     for uid, parents in request.parents.items():
         if uid in nodes and (new := set(nodes[uid].depends_on_nodes).difference(parents)):
             raise MismatchError(f"In the image {uid} depends on {_some(new)}; in the manifest it does not. {_REBUILD}")
+
+
+def check_window(request: Request, unique_ids: Iterable[str], nodes: Mapping[str, Any]) -> None:
+    if problem := request.invocation.no_window:
+        models = (nodes[uid] for uid in unique_ids if uid.startswith("model.") and uid in nodes)
+        settings = {m.unique_id: getattr(m, "settings", None) or m.config.to_dict() for m in models}
+        kinds = {uid: (each.get("materialized"), each.get("incremental_strategy")) for uid, each in settings.items()}
+        if batched := [uid for uid, kind in kinds.items() if kind == ("incremental", "microbatch")]:
+            raise MismatchError(f"{_some(batched)} cannot be built. {problem}")
 
 
 def _some(unique_ids: Iterable[str]) -> str:

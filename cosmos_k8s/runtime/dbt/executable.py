@@ -100,6 +100,7 @@ def _resolve(request: Prepare | ListRelations, dbt: "_Dbt", manifest: Manifest, 
     unsafe = _unsafe(nodes, manifest, request.invocation)
     project = Project(nodes, {}, dbt.list(request.selection), ask, set, (), unsafe.__contains__)
     if isinstance(request, ListRelations):
+        checks.check_window(request, project.listed, nodes)
         return journal.write(describe(project, project.listed))
     resolved = resolve(request, project)
     journal.write(replace(resolved, has_end_hooks=False))  # each command runs the hooks itself

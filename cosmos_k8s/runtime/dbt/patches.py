@@ -139,6 +139,7 @@ class Patches:
 
         project = Project(nodes, self._recorder.address, select(spec)[0], ask, descendants, self.unmeasured, is_unsafe)
         if isinstance(request, ListRelations):
+            checks.check_window(request, project.listed, nodes)
             self._recorder.journal.write(describe(project, selector.filter_selection(project.listed)))
             return project.listed
         resolved = resolve(request, project)
