@@ -23,7 +23,6 @@ from e2e.harness.gate import HELD
 from e2e.harness.registry import HOST, Registry
 
 
-@pytest.mark.slow
 def test_overlapping_runs_never_write_one_model_at_once(airflow, images, warehouse, kube, gate, deferrable):
     dag = make_dag(airflow, images(project(orders=HELD_APPEND)), warehouse, deferrable=deferrable, retry_delay=20)
     first = dag.trigger()
@@ -44,7 +43,6 @@ def test_overlapping_runs_never_write_one_model_at_once(airflow, images, warehou
     kube.assert_clean()
 
 
-@pytest.mark.slow
 def test_a_test_that_loses_its_connection_is_run_again_without_its_model(airflow, images, warehouse, kube, gate):
     models = project(orders=APPENDS + "select 1 as x")
     models["tests/held.sql"] = f"select * from ({HELD}) held, {{{{ ref('orders') }}}} where random() < 0"
@@ -62,7 +60,6 @@ def test_a_test_that_loses_its_connection_is_run_again_without_its_model(airflow
     kube.assert_clean()
 
 
-@pytest.mark.slow
 def test_a_deadlock_between_two_models_is_retried(airflow, images, warehouse, gate):
     def locking(first, second):
         hooks = [f"lock public.{first}", HELD, f"lock public.{second}"]
@@ -96,7 +93,6 @@ def test_a_database_that_is_unreachable_at_first_is_waited_for(airflow, images, 
     assert rows(warehouse, "orders") == 1
 
 
-@pytest.mark.slow
 def test_a_run_pulls_from_a_private_registry_and_keeps_its_image_when_the_tag_moves(
     airflow, images, cluster, warehouse, kube, gate
 ):
@@ -121,7 +117,6 @@ def test_a_run_pulls_from_a_private_registry_and_keeps_its_image_when_the_tag_mo
 
 
 @pytest.mark.own_pods
-@pytest.mark.slow
 def test_a_tag_that_moves_in_the_middle_of_a_run_fails_it_saying_so(airflow, images, warehouse, gate):
     """These images come from no registry, so there is no digest to hold the run to."""
     tag = f"localhost/moving:{warehouse.name[-6:]}"

@@ -81,7 +81,6 @@ def test_five_megabytes_of_results_are_read_again_when_the_read_is_cut(
     assert_built_once(run, warehouse, kube)
 
 
-@pytest.mark.slow
 def test_a_container_that_never_exits_and_forged_results_do_not_sway_the_task(
     airflow, images, warehouse, kube, deferrable
 ):
@@ -103,7 +102,6 @@ def test_a_container_that_never_exits_and_forged_results_do_not_sway_the_task(
 
 
 @pytest.mark.own_pods
-@pytest.mark.slow
 def test_a_collector_that_crashes_is_restarted_and_one_that_is_silent_is_named(
     airflow, images, warehouse, kube, gate, proxy
 ):

@@ -44,7 +44,6 @@ def test_each_pod_that_cannot_start_says_why_and_only_a_curable_one_is_retried(
 
 
 @pytest.mark.own_pods
-@pytest.mark.slow
 def test_a_pod_that_gets_room_too_late_never_runs_dbt(airflow, images, cluster, warehouse, kube):
     """Its worker is dead, so nobody deletes it when its time is up."""
     source = """

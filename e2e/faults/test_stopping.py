@@ -80,7 +80,6 @@ def test_after_a_worker_is_killed_the_retry_adopts_the_pod_and_rows_are_appended
 
 
 @pytest.mark.own_pods
-@pytest.mark.slow
 def test_a_worker_killed_between_the_pod_and_its_secret_leaves_nothing(airflow, images, warehouse, kube, proxy):
     image = images(project(orders=APPENDS + "select 1 as x"))
     direct = """execution_config=ExecutionConfig(
@@ -95,7 +94,6 @@ def test_a_worker_killed_between_the_pod_and_its_secret_leaves_nothing(airflow, 
     kube.assert_clean()
 
 
-@pytest.mark.slow
 def test_an_evicted_model_is_retried_even_if_it_appends(airflow, images, warehouse, kube, gate):
     run = make_dag(airflow, images(project(orders=HELD_APPEND)), warehouse).trigger()
     gate.wait_for("orders")
@@ -110,7 +108,6 @@ def test_an_evicted_model_is_retried_even_if_it_appends(airflow, images, warehou
     kube.assert_clean()
 
 
-@pytest.mark.slow
 def test_a_node_that_falls_silent_fails_the_task_and_gets_no_second_writer(airflow, images, warehouse, kube, gate):
     run = make_dag(airflow, images(project(orders=HELD_TABLE)), warehouse).trigger()
     gate.wait_for("orders")
@@ -127,7 +124,6 @@ def test_a_node_that_falls_silent_fails_the_task_and_gets_no_second_writer(airfl
     kube.assert_clean(60)
 
 
-@pytest.mark.slow
 def test_a_model_that_commits_as_it_goes_is_not_run_again_after_its_insert(airflow, images, warehouse, kube, gate):
     files = project(orders=f"{{{{ config(post_hook='{HELD}') }}}}" + APPENDS + "select 1 as x")
     files["dbt_project.yml"] = (
@@ -142,7 +138,6 @@ def test_a_model_that_commits_as_it_goes_is_not_run_again_after_its_insert(airfl
     assert (outcome(run, "orders"), rows(warehouse, "orders")) == (("failed", 1, "warehouse"), 1)
 
 
-@pytest.mark.slow
 def test_a_task_cleared_after_its_retries_were_lowered_runs_again(airflow, images, warehouse):
     image = images(project(orders=APPENDS + "select 1 as x"))
     run = make_dag(airflow, image, warehouse, retries=2).trigger().wait("success")
@@ -151,7 +146,6 @@ def test_a_task_cleared_after_its_retries_were_lowered_runs_again(airflow, image
     assert rows(warehouse, "orders") == 2
 
 
-@pytest.mark.slow
 def test_a_deferred_task_whose_pod_vanished_reports_its_result_lost(airflow, images, warehouse, kube, gate):
     image = images(project(replaces=HELD_TABLE, appends=HELD_APPEND, untouched=HELD_APPEND))
     run = make_dag(airflow, image, warehouse, deferrable=True).trigger()

@@ -59,7 +59,6 @@ def test_tasks_share_a_pod_but_not_their_vars_environment_or_fate(airflow, image
     kube.assert_clean()
 
 
-@pytest.mark.slow
 def test_a_deleted_pod_is_replaced_and_a_model_that_exhausts_one_gets_its_own(airflow, images, warehouse, kube, gate):
     models = project(held=APPENDS + HELD, hungry=ballast(500) + TABLE + "select * from {{ ref('held') }}")
     arguments = warm(warm_pod_resources={"limits": {"memory": "400Mi"}})
