@@ -24,6 +24,7 @@ from cosmos_k8s.execution.results import NodeResult, Report
 from cosmos_k8s.execution.spec import PodSettings, TaskSpec
 from cosmos_k8s.execution.summary import compact
 from cosmos_k8s.execution.verdict import judge
+from cosmos_k8s.protocol.records import Parsed
 from cosmos_k8s.protocol.requests import BuildNodes, Resumable
 from cosmos_k8s.protocol.warehouse_errors import is_refused_login
 
@@ -44,6 +45,7 @@ class RetryState(msgspec.Struct, frozen=True, kw_only=True):
     job: Handle | None = msgspec.field(default=None, name="sent")
     unsafe: list[str] | None = None  # those of that job's nodes that must not run twice
     good: list[dict[str, Any]] = []  # results, as in XCom
+    parsed: Parsed | None = None  # by the job that gave them
     in_doubt: list[str] = msgspec.field(default_factory=list, name="doubtful")
     windows: dict[str, str] = {}  # of the microbatch models that are not yet built whole
     queries_unconfirmed: bool = False  # a job may have left some running
@@ -51,6 +53,9 @@ class RetryState(msgspec.Struct, frozen=True, kw_only=True):
     memory: str | None = None
     user: int | None = None
     own_pod: bool = False  # a warm pod ran out of memory under it, or its credentials were refused
+
+    def report(self) -> Report:
+        return Report(parsed=self.parsed, results=self.results())
 
     def results(self) -> dict[str, NodeResult]:
         return {result.unique_id: result for result in msgspec.convert(self.good, list[NodeResult])}
@@ -123,7 +128,7 @@ def starting(state: RetryState, spec: TaskSpec, job: Handle) -> RetryState:
 
 def ended(state: RetryState, spec: TaskSpec, end: JobEnd) -> Ending:
     own = end.report or Report()
-    report = replace(own, results=state.results() | own.results)
+    report = replace(own, parsed=own.parsed or state.parsed, results=state.results() | own.results)
     failure = end.failure or judge(spec.request, report)
 
     good = {uid: result for uid, result in report.results.items() if result.good and result.kind != "operation"}
@@ -134,6 +139,7 @@ def ended(state: RetryState, spec: TaskSpec, end: JobEnd) -> Ending:
         state,
         job=None,
         good=compact(good.values()),
+        parsed=report.parsed,
         in_doubt=sorted(at_risk - good.keys()) if state.job else [],
         windows=_earliest(state.windows, own.windows, list(good)),
         queries_unconfirmed=state.queries_unconfirmed or bool(state.job and left_queries),

@@ -1,5 +1,6 @@
 """What is particular to warm pods. `--mode kubernetes_warm` runs the other tests with them."""
 
+import json
 import signal
 
 import pytest
@@ -112,6 +113,19 @@ def test_an_idle_pod_ends_and_the_next_tasks_start_as_many_as_are_allowed(airflo
         (("success", 1, None), "partial")
     }
     kube.assert_clean()
+
+
+def test_after_its_worker_is_killed_finish_adopts_the_hooks_and_they_run_once(airflow, images, warehouse, gate):
+    hooks = ["select nextval('public.ends')", HELD]
+    files = project(one=ONE) | {"dbt_project.yml": json.dumps({"name": "shop", "profile": "shop", "on-run-end": hooks})}
+    warehouse.sql("create sequence public.ends")
+    run = make_dag(airflow, images(files), warehouse, warm()).trigger()
+    wait_for(gate.waiting, "the hook to reach the gate")
+    run.kill("finish")
+    wait_for(lambda: "Taking over" in run.log("finish", 2), "the retry to take over", interval=1)
+    gate.open()
+    run.wait("success")
+    assert warehouse.sql("select last_value from public.ends") == [(1,)]
 
 
 def test_a_task_that_is_told_to_stop_ends_at_once_and_its_idle_pod_follows(airflow, images, warehouse, kube, gate):

@@ -14,6 +14,8 @@ from cosmos_k8s.execution.retry import RetryState
 from cosmos_k8s.protocol import records
 from cosmos_k8s.protocol.claims import overlap
 
+PARSED = records.Parsed(target={"type": "duckdb"}, fingerprint="", dbt_version="", invocation_id="", started_at=None)
+
 
 class Death(BaseException):
     """The task's process is gone, and with it all that it would still have done."""
@@ -45,6 +47,7 @@ class MemoryJob:
 
     def _run(self):
         yield self.journal.append(records.Started())
+        self.journal.append(PARSED)
         for uid in (uid for uid in self.spec.request.nodes if uid not in self.spec.request.done):
             self.world.began[uid] += 1
             while self.world.held:

@@ -18,7 +18,7 @@ from cosmos_k8s.execution.verdict import Verdict
 from cosmos_k8s.profiles.profile import Profile
 from cosmos_k8s.protocol.records import End
 from cosmos_k8s.protocol.requests import BuildNodes
-from tests.execution.memory import Death, MemoryBackend, MemoryHost, World
+from tests.execution.memory import PARSED, Death, MemoryBackend, MemoryHost, World
 
 NODES = ["model.p.appends", "model.p.table", "model.p.appends_too"]
 SPEC = TaskSpec(
@@ -95,6 +95,7 @@ class Tries(RuleBasedStateMachine):
             assert (outcome.failure.retry, "may already have written" in outcome.failure.message) == (False, True)
         else:
             assert self.reported() == set(NODES)
+            assert outcome.report.target == PARSED.target  # which an asset's address is made from
         self.nothing_appends_twice_and_one_job_runs()
 
 

@@ -21,6 +21,7 @@ from cosmos_k8s.execution.summary import compact
 from cosmos_k8s.protocol.requests import Finish
 from cosmos_k8s.state.history import TaskResults
 
+_HAS_BEGUN = ("success", "skipped", "running", "deferred")
 # For each trigger rule, the states of its upstream under which a task is sure to run.
 _RUNS_AFTER = {
     "all_success": {"success"},
@@ -137,7 +138,7 @@ class DbtFinishOperator(RunOperator):
         if prepare and not active:
             doomed.add(layout.prepare_id)
         where = where_to_run(self, context, self.airflow_id(self._prepared))
-        backend_of(self, context, where, UnsavedHost(context)).sweep(task, doomed, active)
+        backend_of(self, context, where, UnsavedHost(context)).sweep(task, doomed, active | {layout.finish_id})
 
 
 def finish_if_last(operator: RunOperator, context: Any, ended: str) -> None:
@@ -147,9 +148,9 @@ def finish_if_last(operator: RunOperator, context: Any, ended: str) -> None:
     """
     layout, ti = operator.dbt_run, context["ti"]
     ti.xcom_push(key=ENDED, value=ended)
-    states = task_states(context) | {ti.task_id: ended}
-    if states.get(layout.finish_id) not in ("success", "skipped", "running", "deferred"):
+    if task_states(context, [layout.finish_id]).get(layout.finish_id) not in _HAS_BEGUN:
         return
+    states = task_states(context) | {ti.task_id: ended}
     for task_id, work in layout.tasks.items():
         if states.get(task_id) == "running":
             states[task_id] = ti.xcom_pull(task_ids=task_id, key=ENDED) or "running"
@@ -172,4 +173,11 @@ def finish_if_last(operator: RunOperator, context: Any, ended: str) -> None:
         )
         finish: Any = operator.dag.get_task(layout.finish_id).prepare_for_execution()
         finish.render_template_fields(context)
-        finish.perform(context, None)
+        try:
+            finish.perform(context, None)
+        except Failure as failure:
+            # Clearing this task would build its nodes again.
+            problem = (
+                f"finish's work failed after this task's own: mark this task as success, then clear {finish.task_id}."
+            )
+            raise Failure(failure.kind, f"{problem}\n{failure.message}", retry=failure.retry) from None

@@ -1,5 +1,6 @@
 """The first task of a run: it holds the image to the manifest, decides what is built, and runs `on-run-start`."""
 
+import re
 import uuid
 from dataclasses import replace
 from typing import Any
@@ -88,7 +89,10 @@ class DbtPrepareOperator(RunOperator):
 
     def _own_images(self, context: Any) -> dict[str, str | None]:
         def named(task: RunOperator) -> object:
-            return task.image or task.execution_config.image or (task.pod_template_file, task.pod_template_dict)
+            image = task.image or task.execution_config.image
+            if isinstance(image, str) and re.search(r"\{[{%].*\b(task|ti|task_instance)\b", image):
+                return [task.task_id]  # only that task can render it
+            return image or [task.pod_template_file, task.pod_template_dict, task.full_pod_spec]
 
         tasks = [task for task in self.dag.tasks if isinstance(task, RunOperator) and task.dbt_run is self.dbt_run]
         ours = named(next(task for task in tasks if task.task_id == self.task_id))  # as it was before rendering

@@ -34,7 +34,7 @@ class Prepared(msgspec.Struct, frozen=True, kw_only=True):
     image_digest: str | None = msgspec.field(name="pinned_image")
     user: int | None
     start: Start | None = None
-    own_images: dict[str, str | None] | None = None  # of the tasks with another; None if it is in a pod template
+    own_images: dict[str, str | None] | None = None  # of the tasks with another; None if prepare cannot tell which
     fingerprint: str  # of the project
     plan: str | None = None  # its digest
     cache_secrets: tuple[str, ...]

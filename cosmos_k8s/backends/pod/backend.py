@@ -90,12 +90,13 @@ class PodBackend:
     def _stop_earlier_pods(self, task: TaskInstance) -> None:
         """Those of this task instance. The task's strays from other runs go too."""
         earlier = []
-        for pod in self._cluster.list_pods(names.selector(self._labels, "dag_id", "task_id")):
-            theirs = pod["metadata"]["labels"]
-            own = all(theirs.get(key) == self._labels.get(key) for key in ("run_id", "map_index"))
-            if (own or status.is_stray(pod)) and status.is_disposable(pod):
+        of_task = ",".join(f"{key}={self._labels[key]}" for key in ("dag_id", "task_id"))
+        for pod in self._cluster.list_pods(names.of_any_airflow(of_task)):
+            ours, own = self._shares(pod, names.AIRFLOW), self._shares(pod, names.AIRFLOW, "run_id", "map_index")
+            if ours and (own or status.is_stray(pod)) and status.is_disposable(pod):
                 self._cluster.delete_pod(status.name(pod))
-            if own and not status.has_ended(pod):
+            shows_no_claims = not status.annotation(pod, names.VERSION) and self._shares(pod, "map_index")  # of 0.2.0
+            if (own or (shows_no_claims and not status.is_too_late(pod))) and not status.has_ended(pod):
                 earlier.append(status.name(pod))
         self._await_ends(earlier)
 
@@ -114,11 +115,13 @@ class PodBackend:
             """The other jobs in this run's warm pods write other tables."""
             if not status.is_warm(pod):
                 return status.annotation(pod, names.LAUNCH_ID) == self._launch_id
-            theirs, keys = pod["metadata"]["labels"], (names.AIRFLOW, "dag_id", "run_id")
             same_group = status.annotation(pod, names.TASK_ID) == spec.task.prepare_id and pod_settings(spec).warm
-            return bool(same_group) and all(theirs.get(key) == self._labels.get(key) for key in keys)
+            return bool(same_group) and self._shares(pod, names.AIRFLOW, "dag_id", "run_id")
 
         return other_writer(self._cluster, spec.claims or (), is_ours, self._host.check)
+
+    def _shares(self, pod: Pod, *labels: str) -> bool:
+        return all(pod["metadata"]["labels"].get(key) == self._labels.get(key) for key in labels)
 
     def _existing(self, handle: Handle) -> Pod:
         pod = self._cluster.read_pod(handle.pod)
