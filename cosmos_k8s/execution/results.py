@@ -45,6 +45,7 @@ class NodeResult(msgspec.Struct, frozen=True, kw_only=True):
 class Report:
     started: bool = False
     parsed: records.Parsed | None = None
+    modes: list[str] = field(default_factory=list)  # as in Parsed, and known to a retry that has no job
     selected: set[str] = field(default_factory=set)
     results: dict[str, NodeResult] = field(default_factory=dict)
     rows: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False)  # as in dbt's artifacts
@@ -87,6 +88,7 @@ def _take(report: Report, record: records.Record) -> None:
             report.started = True
         case records.Parsed():
             report.parsed = report.parsed or record  # only the first tells whether prepare's cache was of use
+            report.modes = record.modes
         case records.Resolved():
             report.resolved = record
         case records.Selected(nodes):

@@ -46,6 +46,7 @@ class RetryState(msgspec.Struct, frozen=True, kw_only=True):
     unsafe: list[str] | None = None  # those of that job's nodes that must not run twice
     good: list[dict[str, Any]] = []  # results, as in XCom
     parsed: Parsed | None = None  # by the job that gave them
+    modes: list[str] = []  # that they were built with
     in_doubt: list[str] = msgspec.field(default_factory=list, name="doubtful")
     windows: dict[str, str] = {}  # of the microbatch models that are not yet built whole
     queries_unconfirmed: bool = False  # a job may have left some running
@@ -55,7 +56,7 @@ class RetryState(msgspec.Struct, frozen=True, kw_only=True):
     own_pod: bool = False  # a warm pod ran out of memory under it, or its credentials were refused
 
     def report(self) -> Report:
-        return Report(parsed=self.parsed, results=self.results())
+        return Report(parsed=self.parsed, modes=self.modes, results=self.results())
 
     def results(self) -> dict[str, NodeResult]:
         return {result.unique_id: result for result in msgspec.convert(self.good, list[NodeResult])}
@@ -128,7 +129,8 @@ def starting(state: RetryState, spec: TaskSpec, job: Handle) -> RetryState:
 
 def ended(state: RetryState, spec: TaskSpec, end: JobEnd) -> Ending:
     own = end.report or Report()
-    report = replace(own, parsed=own.parsed or state.parsed, results=state.results() | own.results)
+    modes = sorted({*state.modes, *own.modes})
+    report = replace(own, parsed=own.parsed or state.parsed, results=state.results() | own.results, modes=modes)
     failure = end.failure or judge(spec.request, report)
 
     good = {uid: result for uid, result in report.results.items() if result.good and result.kind != "operation"}
@@ -140,6 +142,7 @@ def ended(state: RetryState, spec: TaskSpec, end: JobEnd) -> Ending:
         job=None,
         good=compact(good.values()),
         parsed=report.parsed,
+        modes=report.modes,
         in_doubt=sorted(at_risk - good.keys()) if state.job else [],
         windows=_earliest(state.windows, own.windows, list(good)),
         queries_unconfirmed=state.queries_unconfirmed or bool(state.job and left_queries),

@@ -23,6 +23,7 @@ class Parsed:
     invocation_id: str
     started_at: str | None
     parse: str | None = None  # full or partial
+    modes: list[str] = field(default_factory=list)  # those of dbt's "empty", "sample" and "defer" that are on
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +33,7 @@ class Resolved:
     relations: dict[str, str]  # database.schema.name, of each node that has a table
     selected: list[str] | None = None  # None where it would be every node
     stale: list[str] | None = None  # likewise
+    state_id: str | None = None  # of the state by which they are stale
     builds: bool = True
     has_end_hooks: bool = False
     unsafe: list[str] | None = None  # models that must not run twice

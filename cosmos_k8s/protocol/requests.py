@@ -83,6 +83,7 @@ class StateComparison:
     # With the relation that each was built as, and the warehouse. None is not compared.
     up_to_date: dict[str, str | None] = field(default_factory=dict)
     address: dict[str, Any] | None = None
+    state_id: str | None = None  # comes back in Resolved
 
     @property
     def reads_freshness(self) -> bool:

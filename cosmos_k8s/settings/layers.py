@@ -20,7 +20,7 @@ ALWAYS_ALLOWED = frozenset(
     | {"retries", "retry_delay", "retry_exponential_backoff", "max_retry_delay"}
     | {"execution_timeout", "startup_timeout_seconds", "schedule_timeout_seconds", "active_deadline_seconds"}
 )
-_PROFILE_KEYS = ("conn_id", "profile_args", "profile_name", "target_name")
+PROFILE_KEYS = ("conn_id", "profile_args", "profile_name", "target_name")
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +44,7 @@ class Settings:
         cluster_sizes: Mapping[str, Mapping[str, Any]] | None = None,
     ) -> None:
         self._known, self._profile = known, profile
-        check_names(execution.allow_model_settings, {*known, *_PROFILE_KEYS}, "ExecutionConfig.allow_model_settings")
+        check_names(execution.allow_model_settings, {*known, *PROFILE_KEYS}, "ExecutionConfig.allow_model_settings")
         self._allowed = ALWAYS_ALLOWED.union(execution.allow_model_settings)
         self._base = read_layer(operator_args, known, "operator_args")
         self._sizes = {
@@ -92,8 +92,8 @@ class Settings:
         changes = {name: value for name, value in changes.items() if name != "profile_mapping" and value is not None}
         if not changes:
             return self._profile
-        for name in changes.keys() - _PROFILE_KEYS:
-            hint = suggest(str(name), _PROFILE_KEYS) or " A key of dbt's target goes under profile_args."
+        for name in changes.keys() - PROFILE_KEYS:
+            hint = suggest(str(name), PROFILE_KEYS) or " A key of dbt's target goes under profile_args."
             raise ConfigError(f"{where}: {name!r} is not a setting.{hint}")
         self._check_allowed(changes, where)
         if "conn_id" in changes:

@@ -4,14 +4,12 @@ import subprocess
 import sys
 import warnings
 from datetime import UTC, datetime, timedelta
-from types import SimpleNamespace
 
 import fsspec
 import pytest
 from airflow.providers.cncf.kubernetes.secret import Secret
 from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.sdk import DAG, Asset, AssetAlias, ObjectStoragePath, TaskGroup, task
-from airflow.sdk.execution_time.context import OutletEventAccessors
 from airflow.sdk.io import attach
 from kubernetes.client import models as k8s
 
@@ -19,7 +17,7 @@ from cosmos_k8s.airflow.compat.operator_copies import OperatorFactory
 from cosmos_k8s.airflow.dag.dags import DbtDag, DbtTaskGroup
 from cosmos_k8s.airflow.dag.schedule import upstream_assets
 from cosmos_k8s.airflow.manifest import read_manifest
-from cosmos_k8s.airflow.task.assets import dbt_asset, emit_assets
+from cosmos_k8s.airflow.task.assets import dbt_asset
 from cosmos_k8s.errors import ConfigError, ManifestError
 from cosmos_k8s.settings.config import ExecutionConfig, ProfileConfig, ProjectConfig, RenderConfig
 
@@ -125,7 +123,7 @@ def test_a_copied_task_is_the_same_as_a_constructed_one(configs, monkeypatch):
     one, another = (copied[f"dbt_task_group.models.{name}_run"] for name in ("売上", "staging.stg_customers"))
     shared = {name for name, value in one.items() if value is another.get(name) and type(value) not in FROZEN}
     assert shared - {"trigger_rule", "weight_rule", "on_finish_action", "on_kill_action", "start_date"} == {
-        *("_dag", "dbt_run", "project_config", "profile_config", "execution_config")
+        *("_dag", "dbt_run", "dag_profile", "project_config", "profile_config", "execution_config")
     }
 
 
@@ -267,37 +265,12 @@ def test_a_replaced_manifest_is_read_again(configs):
         assert DbtDag("shop", **configs(meta_of_orders(owner=owner))).task_for("orders").owner == owner
 
 
-def emitted(operator, *unique_ids):
-    table = {"database": "shop", "schema": "analytics", "alias": "orders"}
-    facts = {"status": "success", "rows_affected": 2, "execution_time": 0.5, "completed_at": "2024-01-31T00:00:00Z"}
-    results = {uid: SimpleNamespace(**table, **facts) for uid in unique_ids}
-    events = OutletEventAccessors()
-    report = SimpleNamespace(results=results, target={"type": "postgres", "host": "db", "port": 5432})
-    emit_assets(operator, {"outlet_events": events}, report)
-    return events
-
-
-def test_a_built_model_is_announced_by_name_and_by_address(configs):
+def test_a_models_task_has_its_asset_and_the_users_own(configs):
     mine, alias = Asset("mine"), AssetAlias("shop__orders_model_build")
     dag = DbtDag("shop", operator_args={"outlets": [mine]}, **configs())
-    orders = dag.task_for("orders")
-    events = emitted(orders, *orders.planned.nodes)
-    assert orders.outlets == [mine, dbt_asset("warehouse", ORDERS), alias]
-    assert events[dbt_asset("warehouse", ORDERS)].extra["rows_affected"] == 2
-    [event] = events[alias].asset_alias_events
-    assert (event.dest_asset_key.uri, event.extra["execution_time"]) == (
-        "postgres://db:5432/shop/analytics/orders",
-        0.5,
-    )
+    assert dag.task_for("orders").outlets == [mine, Asset(f"warehouse/schema=analytics/{ORDERS}"), alias]
     assert dag.get_task("finish").outlets == []
     assert DbtDag("shop", **configs(emit_datasets=False)).task_for("orders").outlets == []
-
-
-def test_a_model_is_not_announced_when_only_its_tests_ran(configs):
-    orders = DbtDag("shop", **configs()).task_for("orders")
-    events = emitted(orders, *set(orders.planned.nodes) - {ORDERS})
-    assert not any(isinstance(outlet, Asset) for outlet in orders.outlets)
-    assert not events[AssetAlias("shop__orders_model_build")].asset_alias_events
 
 
 @pytest.mark.parametrize(
@@ -312,4 +285,4 @@ def test_a_model_is_not_announced_when_only_its_tests_ran(configs):
 def test_a_dag_is_scheduled_on_what_it_reads_and_does_not_build(configs, select, expected):
     given = configs(lambda nodes: nodes["seed.awkward.raw_customers"].update(alias="no_source_reads_it"), select=select)
     assets = upstream_assets(given["project_config"], PROFILE, given["render_config"])
-    assert assets == [dbt_asset("warehouse", unique_id) for unique_id in expected]
+    assert assets == [dbt_asset(PROFILE, unique_id) for unique_id in expected]

@@ -1,6 +1,7 @@
 import pytest
 
 from cosmos_k8s.report.assets import asset_name, table_uri
+from cosmos_k8s.settings.config import ProfileConfig
 
 
 @pytest.mark.parametrize(
@@ -32,3 +33,17 @@ def test_an_unknown_address_is_not_guessed():
 def test_a_stable_name_is_ascii_and_has_no_scheme():
     assert asset_name("warehouse", "model.shop.orders") == "warehouse/model.shop.orders"
     assert asset_name("a:b/c", "model.shop.売") == "a%3Ab%2Fc/model.shop.%E5%A3%B2"
+
+
+@pytest.mark.parametrize(
+    ("settings", "prefix"),
+    [
+        ({"conn_id": "w", "profile_args": {"threads": 4}}, "w"),
+        ({"conn_id": "w", "profile_args": {"dataset": "a/b", "project": "p"}}, "w/database=p/schema=a%2Fb"),
+        ({"secret_name": "s", "target_name": "ci"}, "s/target=ci"),
+        ({"profiles_yml_filepath": "profiles.yml", "target_name": "ci"}, "ci"),
+    ],
+)
+def test_a_tables_full_name_has_what_its_profile_says_of_its_place_and_a_sources_has_not(settings, prefix):
+    assert asset_name(ProfileConfig(**settings), "model.shop.orders") == f"{prefix}/model.shop.orders"
+    assert asset_name(ProfileConfig(**settings), "source.shop.raw.a") == f"{prefix.partition('/')[0]}/source.shop.raw.a"

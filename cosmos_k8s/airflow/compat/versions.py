@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from airflow.sdk import exceptions
+from airflow.sdk import Asset, exceptions
 
 if TYPE_CHECKING or hasattr(exceptions, "TaskDeferred"):
     from airflow.sdk.configuration import conf
@@ -12,7 +12,7 @@ else:
     from airflow import exceptions
     from airflow.configuration import conf
 
-__all__ = ["conf", "defer", "exceptions", "load_dags"]
+__all__ = ["conf", "defer", "exceptions", "latest_events", "load_dags"]
 
 
 def defer(operator: Any, context: Mapping[str, Any]) -> None:
@@ -28,3 +28,11 @@ def load_dags(path: str) -> Any:
         from airflow.models.dagbag import DagBag  # type: ignore[no-redef]
 
     return DagBag(path, safe_mode=False)
+
+
+def latest_events(context: Mapping[str, Any], asset: Asset, count: int) -> list[Any]:
+    """Newest first. The context offers only those of the task's inlets, and an inlet would show as a loop in the UI."""
+    events = type(context["inlet_events"])([asset])[asset]
+    if hasattr(events, "limit"):
+        return list(events.ascending(False).limit(count))
+    return list(events)[::-1][:count]

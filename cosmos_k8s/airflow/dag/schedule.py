@@ -15,6 +15,7 @@ from cosmos_k8s.settings.config import (
     RenderConfig,
     TestIndirectSelection,
 )
+from cosmos_k8s.settings.layers import PROFILE_KEYS, Settings
 
 
 def upstream_assets(
@@ -25,7 +26,8 @@ def upstream_assets(
 ) -> list[Asset]:
     """Return the assets of the sources and tables that a DAG with these settings reads and does not build.
 
-    As a `schedule` the list waits for all of them. `AssetAny(*assets)` starts on any one.
+    `profile_config` is that of the DAG that builds those tables. As a `schedule` the list waits for all of them.
+    `AssetAny(*assets)` starts on any one.
     """
     render = render_config or RenderConfig()
     graph = load_graph(project_config, profile_config, execution_config or ExecutionConfig(), render)
@@ -33,7 +35,10 @@ def upstream_assets(
     inputs = _inputs(graph, plan.selected)
     if not inputs:
         raise ConfigError("The selected nodes read nothing that they do not build; give this DAG a time schedule.")
-    return [dbt_asset(profile_config, unique_id) for unique_id in inputs]
+    # A model may have a profile of its own. Whether it is allowed one is for the DAG that builds it to say.
+    settings = Settings({}, ExecutionConfig(allow_model_settings=PROFILE_KEYS), profile_config, ())
+    metas = {uid: {"profile_config": graph.nodes[uid].meta.get("profile_config")} for uid in inputs if is_table(uid)}
+    return [dbt_asset(settings.for_node(uid, metas.get(uid, {})).profile_config, uid) for uid in inputs]
 
 
 def _inputs(graph: Graph, selected: frozenset[str]) -> list[str]:

@@ -16,6 +16,19 @@ def shared_arguments(invocation: Invocation, folders: workspace.Folders) -> list
     return [*paths, *invocation.project_flags]
 
 
+def modes(invocation: Invocation) -> list[str]:
+    """Which of these dbt is to build with, by its last flag for each, or else by the environment."""
+    flags = [flag.partition("=")[0] for flag in (*invocation.global_flags, *invocation.command_flags)]
+
+    def is_on(mode: str) -> bool:
+        if given := [flag for flag in flags if flag in (f"--{mode}", f"--no-{mode}")]:
+            return given[-1] == f"--{mode}"
+        value = os.environ.get(f"DBT_ENGINE_{mode.upper()}") or os.environ.get(f"DBT_{mode.upper()}", "")
+        return value.strip().lower() not in ("", "0", "false", "f", "no", "n", "off")
+
+    return list(filter(is_on, ("empty", "sample", "defer")))
+
+
 def commands(request: Request) -> Iterator[tuple[list[str], set[str] | None]]:
     """Yield each with the nodes that it must run, or None where dbt selects them."""
     flags = request.invocation.command_flags

@@ -23,7 +23,7 @@ from cosmos_k8s.protocol.requests import (
 from cosmos_k8s.protocol.reruns import unsafe_to_rerun
 from cosmos_k8s.runtime import workspace
 from cosmos_k8s.runtime.dbt import cancel, checks
-from cosmos_k8s.runtime.dbt.commands import commands, shared_arguments
+from cosmos_k8s.runtime.dbt.commands import commands, modes, shared_arguments
 from cosmos_k8s.runtime.dbt.manifest_file import Manifest, selection
 from cosmos_k8s.runtime.dbt.results import write_result
 from cosmos_k8s.runtime.dbt.selection import Project, describe, resolve
@@ -52,6 +52,7 @@ def run_request(request: Request, folders: workspace.Folders, journal: Journal) 
         dbt_version=metadata["dbt_version"],
         invocation_id=invocation.invocation_id or metadata["invocation_id"],
         started_at=invocation.now,
+        modes=modes(invocation),
     )
     journal.write(parsed)
     checks.check_request(request, nodes, manifest.fingerprint)

@@ -24,8 +24,8 @@ _COMMIT = re.compile(r"\bcommit\b", re.IGNORECASE)
 
 
 class Recorder:
-    def __init__(self, journal: Journal, rules: Rules) -> None:
-        self.journal, self._rules = journal, rules
+    def __init__(self, journal: Journal, rules: Rules, modes: list[str]) -> None:
+        self.journal, self._rules, self._modes = journal, rules, modes
         self.good: set[str] = set()
         self.errors: dict[str, str] = {}  # of the latest invocation
         self.writing: set[str] = set()  # appending models that may have committed
@@ -56,6 +56,7 @@ class Recorder:
             dbt_version=manifest.metadata.dbt_version,
             invocation_id=get_invocation_id(),
             started_at=tracking.active_user.run_started_at.isoformat(),
+            modes=self._modes,
         )
         self.journal.write(parsed)
 

@@ -54,6 +54,7 @@ def resolve(request: Prepare, project: Project) -> Resolved:
         resolved,
         selected=None if wanted is everything else sorted(wanted),
         stale=None if stale is None else sorted(stale),
+        state_id=comparison.state_id if comparison else None,
         builds=builds,
         has_end_hooks=has_end_hooks and builds,
     )
