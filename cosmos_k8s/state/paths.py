@@ -10,7 +10,7 @@ TOUCHED = "touched"
 
 
 @dataclass(frozen=True)
-class Places:
+class StorePaths:
     dag_id: str
     group: str = ""  # a DbtTaskGroup's id
 
@@ -24,8 +24,8 @@ class Places:
         index = str(map_index) if map_index >= 0 else ""
         return self.run(run_id, f"{_part('task_id', task_id)}{_part('map_index', index)}attempt={number}/{name}")
 
-    def touched(self, task_id: str) -> str:
-        return self.top(f"{TOUCHED}/{quote(task_id, safe='')}.json")
+    def writes(self, name: str = "") -> str:
+        return self.top(f"writes/{name}").removesuffix("/")
 
     def docs(self, task_id: str, name: str) -> str:
         return self.top(_part("docs", task_id) + name)

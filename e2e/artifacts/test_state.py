@@ -8,6 +8,7 @@ import pytest
 
 from e2e.faults.support import APPENDS, TABLE, project, rows, task
 from e2e.harness.dbt import DBT
+from e2e.harness.gate import HELD, Gate
 
 SOURCES = """
 sources:
@@ -91,7 +92,7 @@ def test_only_what_changed_or_was_missed_is_built(airflow, images, warehouse, ku
 
 
 @pytest.mark.slow
-def test_what_was_left_out_cleared_built_with_other_vars_or_moved_is_owed(airflow, images, warehouse):
+def test_what_was_left_out_cleared_built_with_other_vars_or_moved_is_built_again(airflow, images, warehouse):
     warehouse.sql(TABLES)
     image, arguments = images(MODELS), settings(state_select=["state:modified+"])
     dag = airflow.dbt_dag(image, warehouse, arguments)
@@ -102,7 +103,7 @@ def test_what_was_left_out_cleared_built_with_other_vars_or_moved_is_owed(airflo
 
     first.clear(task("orders"), downstream=False).wait("success")
     assert ran(dag.trigger({"exclude": "orders"}).wait("success")) == {"totals"}
-    # totals was built, but from a parent that is still owed.
+    # totals was built, but from a parent that is still out of date.
     assert ran(dag.trigger().wait("success")) == {"orders", "totals"}
     assert ran(dag.trigger({"select": "people", "vars": {"day": 1}}).wait("success")) == {"people"}
     assert ran(dag.trigger().wait("success")) == {"people", "greetings"}
@@ -110,6 +111,23 @@ def test_what_was_left_out_cleared_built_with_other_vars_or_moved_is_owed(airflo
     moved = ', profile_config=ProfileConfig(conn_id=CONN_ID, profile_args={"schema": "moved"})'
     airflow.dbt_dag(image, warehouse, arguments + moved, dag_id=dag.dag_id)
     assert ran(dag.trigger().wait("success")) == EVERYTHING
+
+
+def test_a_table_that_overlapping_runs_built_is_built_again(airflow, images, warehouse):
+    image = images(project(people=TABLE + f"select {{{{ var('n', 1) }}}} as n from ({HELD}) as gate"))
+    arguments = settings(state_select=["state:modified+"])
+    dag = airflow.dbt_dag(image, warehouse, f"{arguments}, max_active_runs=2")
+    gate = Gate(warehouse)
+    trial = dag.trigger({"vars": {"n": 2}})
+    gate.wait_for("people")
+    # This run sees the trial's write begun and not ended, so it cannot know which of the two builds is the last.
+    overlapping = dag.trigger()
+    overlapping.wait_task("prepare", "success")
+    gate.open()
+    for run in (trial, overlapping):
+        run.wait("success")
+    states = [dag.trigger().wait("success").task(task("people"))["state"] for _ in range(2)]
+    assert (states, warehouse.sql("select n from analytics.people")) == (["success", "skipped"], [(1,)])
 
 
 def test_a_branch_is_built_in_its_own_schema_and_defers_to_production(airflow, images, warehouse):

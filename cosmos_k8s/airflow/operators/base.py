@@ -58,8 +58,7 @@ class DbtOperator(OperatorArguments):
         """Return the summary of the results."""
         if (spec := self.task_spec(context)) is None:
             return None
-        host = AirflowHost(context, event)
-        outcome = run(spec, backend_of(self, context, spec.where, host, event), host)
+        outcome = self.run_job(context, spec, event)
         self._report, summary = outcome.report, publish(self, context, outcome, spec.request.invocation.invocation_id)
         if self.callback and isinstance(spec.request, Resumable) and outcome.report.results:
             self._call_back(context, outcome)
@@ -67,6 +66,10 @@ class DbtOperator(OperatorArguments):
             raise exceptions.AirflowSkipException(f"dbt's exit code {outcome.exit_code} is in skip_on_exit_code.")
         self.conclude(context, spec, outcome)
         return summary
+
+    def run_job(self, context: Any, spec: TaskSpec, event: dict[str, Any] | None) -> TaskOutcome:
+        host = AirflowHost(context, event)
+        return run(spec, backend_of(self, context, spec.where, host, event), host)
 
     def get_openlineage_facets_on_complete(self, task_instance: object) -> Any:
         """The provider also asks this of a task that has failed."""

@@ -146,7 +146,9 @@ class DbtDocsOperator(DbtCommandOperator):
 
     def conclude(self, context: Any, spec: TaskSpec, outcome: TaskOutcome) -> None:
         super().conclude(context, spec, outcome)
-        files = {self.places.docs(self.task_id, stored): outcome.file(name) for name, stored in self._FILES.items()}
+        files = {
+            self.store_paths.docs(self.task_id, stored): outcome.file(name) for name, stored in self._FILES.items()
+        }
         self._store().write(files)
         self.log.info("The docs are at %s/%s", self._store().url.rstrip("/"), list(files)[-1])
 

@@ -85,7 +85,7 @@ class DbtFinishOperator(RunOperator):
                 hooks = TaskResults(context["ti"].task_id, context["ti"].try_number, list(self._hook_results))
                 return [self._reported(context, self.dbt_run.prepare_id)[0], *self._gather(context, prepared), hooks]
 
-            state.end(self, context, self.dbt_run, prepared, tasks)
+            state.end(self, context, prepared, tasks)
         if self._has_hooks:
             self._sweep(context, nodes=False, prepare=True)
 

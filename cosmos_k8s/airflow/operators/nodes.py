@@ -1,6 +1,7 @@
 """The task of each node of a DbtDag or DbtTaskGroup."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from cosmos_k8s.airflow.compat.versions import exceptions
@@ -30,6 +31,7 @@ class DbtNodeOperator(RunOperator):
 
     def task_spec(self, context: Any) -> TaskSpec | None:
         run, prepared = self.dbt_run, self.dbt_run.prepared(context)
+        self._prepared = prepared
         if not (nodes := self._nodes(context, prepared)):
             emit_assets(self, context, Report())
             return None
@@ -50,8 +52,12 @@ class DbtNodeOperator(RunOperator):
         elif prepared:
             request = replace(request, relations=_among(prepared.relations, sorted(run.shared_tables(nodes))))
         unsafe |= set(nodes).intersection(prepared.unsafe if prepared else ())
-        request = state.before_build(self, context, run, prepared, request)
+        request = state.with_deferral(context, run, request)
         return replace(spec, request=request, claims=written, unsafe=frozenset(unsafe))
+
+    def run_job(self, context: Any, spec: TaskSpec, event: dict[str, Any] | None) -> TaskOutcome:
+        job = partial(super().run_job, context, spec, event)
+        return state.recording_write(self, context, self.dbt_run, self._prepared, spec, event, job)
 
     def conclude(self, context: Any, spec: TaskSpec, outcome: TaskOutcome) -> None:
         failure = outcome.failure

@@ -81,7 +81,7 @@ class DbtPrepareOperator(RunOperator):
             windows=resolved.windows,
             narrowed=resolved.selected is not None,
             has_end_hooks=resolved.has_end_hooks,
-            aside=self._state.aside,
+            trial=self._state.trial,
         )
         for key, value in {SELECTED: resolved.selected, PLAN: list(run.tasks.items()), PREPARED: prepared}.items():
             if value is not None:

@@ -21,7 +21,7 @@ from cosmos_k8s.protocol.layout import SECRET_PREFIX
 from cosmos_k8s.protocol.requests import Invocation, Prepare, Request
 from cosmos_k8s.settings.config import ExecutionMode
 from cosmos_k8s.settings.layers import warm_resources
-from cosmos_k8s.state.paths import Places
+from cosmos_k8s.state.paths import StorePaths
 
 
 class RunOperator(DbtOperator):
@@ -31,8 +31,8 @@ class RunOperator(DbtOperator):
         self.own_pod = own_pod
 
     @property
-    def places(self) -> Places:
-        return Places(self.dag_id, self.dbt_run.prefix.removesuffix("."))
+    def store_paths(self) -> StorePaths:
+        return StorePaths(self.dag_id, self.dbt_run.prefix.removesuffix("."))
 
     def form(self, context: Any) -> Form:
         return read_form(context) if self.dbt_run.trigger_form else Form()

@@ -12,7 +12,7 @@ from airflow.sdk import XComArg
 from cosmos_k8s.errors import ConfigError
 from cosmos_k8s.settings.config import ExecutionConfig, ProfileConfig, ProjectConfig
 from cosmos_k8s.settings.values import Verbatim
-from cosmos_k8s.state.paths import Places
+from cosmos_k8s.state.paths import StorePaths
 
 _TEMPLATED = (
     "vars",
@@ -103,8 +103,8 @@ class OperatorArguments(KubernetesPodOperator):
         self.on_line = progress_callback
 
     @property
-    def places(self) -> Places:
-        return Places(self.dag_id)
+    def store_paths(self) -> StorePaths:
+        return StorePaths(self.dag_id)
 
     def on_kill(self) -> None:
         self.killed = True

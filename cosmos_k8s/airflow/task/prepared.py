@@ -47,7 +47,7 @@ class Prepared(msgspec.Struct, frozen=True, kw_only=True):
 
     narrowed: bool  # by the trigger form, by dbt's flags or by state
     has_end_hooks: bool
-    aside: bool = False  # its tables are not those of a usual run, as in a backfill
+    trial: bool = msgspec.field(default=False, name="aside")  # it has vars from the form, or an event-time window
 
     def holds(self, context: Any) -> bool:
         """Clearing is deliberate, and often follows a deploy: from then on, tasks run what the DAG file names."""

@@ -42,7 +42,7 @@ def publish(
     if report.results and (store := store_of(operator.execution_config)):
         index = -1 if ti.map_index is None else ti.map_index
         files = {
-            operator.places.attempt(ti.run_id, ti.task_id, ti.try_number, name, index): content
+            operator.store_paths.attempt(ti.run_id, ti.task_id, ti.try_number, name, index): content
             for name, content in _files(report).items()
         }
         with reporting_store_errors(operator, context):

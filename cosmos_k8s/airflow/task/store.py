@@ -42,11 +42,16 @@ class Store:
         return self._use("read", read, seconds)
 
     def names(self, folder: str) -> list[str]:
-        def find(files: Any, root: str) -> list[str]:
-            files.invalidate_cache()
-            return [f"{folder}/{path.rpartition('/')[2]}" for path in files.find(f"{root}/{folder}/")]
+        """The last part of the name of each file and folder in it."""
 
-        return self._use("read", find, _SECONDS)
+        def names(files: Any, root: str) -> list[str]:
+            files.invalidate_cache()
+            try:
+                return [path.rstrip("/").rpartition("/")[2] for path in files.ls(f"{root}/{folder}", detail=False)]
+            except FileNotFoundError:
+                return []
+
+        return self._use("read", names, _SECONDS)
 
     def write(self, contents: Mapping[str, bytes]) -> None:
         """In order, stopping at the first that fails."""
