@@ -46,6 +46,7 @@ class Report:
     started: bool = False
     parsed: records.Parsed | None = None
     selected: set[str] = field(default_factory=set)
+    excluded: set[str] = field(default_factory=set)  # by the task's own resource types
     results: dict[str, NodeResult] = field(default_factory=dict)
     rows: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False)  # as in dbt's artifacts
     details: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False)  # its table, inputs and file
@@ -91,6 +92,8 @@ def _take(report: Report, record: records.Record) -> None:
             report.resolved = record
         case records.Selected(nodes):
             report.selected.update(nodes)
+        case records.Excluded(nodes):
+            report.excluded.update(nodes)
         case records.Writing(node):
             report.writing.add(node)
         case records.NotWritten(nodes):

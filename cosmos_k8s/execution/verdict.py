@@ -27,7 +27,7 @@ class Verdict(StrEnum):
 def verdicts(request: Request, report: Report, in_doubt: Collection[str] = ()) -> dict[str, Verdict]:
     """Return one for each node that was asked for or has a result."""
     asked = request.nodes if isinstance(request, BuildNodes) else sorted(report.selected)
-    found = dict.fromkeys(asked, Verdict.NOT_RUN)
+    found = {uid: Verdict.NOT_RUN for uid in asked if uid not in report.excluded}
     for uid, result in report.results.items():
         found[uid] = Verdict.GOOD if result.good else Verdict.BLOCKED if result.status == "skipped" else Verdict.FAILED
     return found | dict.fromkeys(in_doubt, Verdict.IN_DOUBT)

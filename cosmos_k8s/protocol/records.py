@@ -44,6 +44,13 @@ class Selected:
 
 
 @dataclass(frozen=True)
+class Excluded:
+    """The task's own flags or environment leave out these nodes' resource types."""
+
+    nodes: list[str]
+
+
+@dataclass(frozen=True)
 class Writing:
     """From now on this model, which must not run twice, may have committed."""
 
@@ -102,12 +109,26 @@ class Unreadable:
     reason: str
 
 
-Record = Started | Parsed | Resolved | Selected | Writing | NotWritten | Window | Result | Exported | End | Unreadable
+Record = (
+    Started
+    | Parsed
+    | Resolved
+    | Selected
+    | Excluded
+    | Writing
+    | NotWritten
+    | Window
+    | Result
+    | Exported
+    | End
+    | Unreadable
+)
 KINDS: dict[str, type[Record]] = {
     "started": Started,
     "parsed": Parsed,
     "survey": Resolved,
     "selected": Selected,
+    "excluded": Excluded,
     "writing": Writing,
     "idle": NotWritten,
     "window": Window,

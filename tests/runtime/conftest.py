@@ -2,11 +2,13 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
 import zlib
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -23,9 +25,11 @@ class Project:
     def __init__(self, folder, python):
         self.folder, self.python = folder, python
         self.database = folder / "shop.duckdb"
-        self.cache, self.log, self._pods = b"", "", 0
+        self.cache, self.log, self._pods, self.env = b"", "", 0, {}
         target = {"type": "duckdb", "path": str(self.database), "schema": "analytics"}
-        self.profile = {"profiles.yml": json.dumps({"shop": {"outputs": {"prod": target}}}).encode()}
+        self.profile = {
+            "profiles.yml": json.dumps({name: {"outputs": {"prod": target}} for name in ("shop", "p")}).encode()
+        }
         self.write({"dbt_project.yml": "{name: shop, profile: shop}"})
 
     def write(self, files):
@@ -33,6 +37,19 @@ class Project:
             path = self.folder / "project" / name
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text)
+
+    def copy(self, fixture):
+        shutil.copytree(Path(__file__).parents[1] / "fixtures" / fixture, self.folder / "project", dirs_exist_ok=True)
+
+    def dbt(self, *arguments, env=None):
+        """Run plain dbt, and return its results."""
+        (self.folder / "profiles.yml").write_bytes(self.profile["profiles.yml"])
+        target = self.folder / "plain"
+        places = ["--target", "prod", "--profiles-dir", self.folder, "--target-path", target]
+        command = [self.python.with_name("dbt"), *arguments, *places]
+        done = subprocess.run(command, cwd=self.folder / "project", env=os.environ | (env or {}), capture_output=True)
+        assert done.returncode in (0, 1), done.stdout + done.stderr
+        return json.loads((target / "run_results.json").read_bytes())["results"]
 
     def run(self, request, *, secrets=(), start_within=600, meanwhile=None, **invocation):
         """Return the pod's report. dbt's log is left in `log`, and a parse cache is handed to the next run.
@@ -61,7 +78,7 @@ class Project:
 
         def start(python, program):
             code = bundle.bootstrap(program, str(root))
-            env = os.environ | {"COSMOS_K8S_ROOT": str(root)}
+            env = os.environ | self.env | {"COSMOS_K8S_ROOT": str(root)}
             return subprocess.Popen([*python, "-c", code], cwd=self.folder / "project", env=env, stdout=subprocess.PIPE)
 
         with start([sys.executable, "-I", "-S"], "collector") as collector, start([self.python], "runner") as runner:
@@ -95,3 +112,9 @@ def postgres(tmp_path_factory):
     """A server on loopback, whose login `dbt` may take the role `builder`."""
     with serve(tmp_path_factory.mktemp("postgres")) as server:
         yield server
+
+
+@pytest.fixture(params=["library", "subprocess"])
+def mode(request, dbt_bin):
+    """The arguments of `Project.run` for each way to call dbt."""
+    return {"dbt_executable": str(dbt_bin)} if request.param == "subprocess" else {}

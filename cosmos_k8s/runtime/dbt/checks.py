@@ -1,13 +1,15 @@
 """Holds the project in the image to the one the DAG was drawn from. It reads dbt's parsed manifest."""
 
 import hashlib
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from cosmos_k8s.protocol.requests import BuildNodes, Prepare, Request
+from cosmos_k8s.runtime.dbt.flags import of_types
+from cosmos_k8s.runtime.dbt.microbatch import is_microbatch
 
-_BUILT = ("model.", "seed.", "snapshot.", "function.")
-_TESTS = ("test.", "unit_test.")
+_BUILT = {"model", "seed", "snapshot", "function"}
+TESTS = {"test", "unit_test"}
 _REBUILD = (
     "Build the image and the manifest together (cosmos-k8s image), and deploy both. If the DAG is loaded from a "
     "folder, give its vars in ProjectConfig, and delete ~/.cache/cosmos-k8s/manifests."
@@ -59,12 +61,19 @@ def check_request(request: Request, nodes: Mapping[str, Any], project_fingerprin
             )
 
 
-def check_graph(request: Prepare, selected: Collection[str], nodes: Mapping[str, Any]) -> None:
+def check_graph(request: Prepare, selected: set[str], types: set[str], nodes: Mapping[str, Any]) -> None:
     """Compare what dbt itself selects in the image, and the order it needs, with the DAG."""
-    kinds = _BUILT + _TESTS if request.tests_matter else _BUILT
-    if extra := [uid for uid in set(selected).difference(request.listed) if uid.startswith(kinds)]:
+    unplanned = selected.difference(request.listed)
+    if extra := of_types(unplanned, types & _BUILT):
         raise MismatchError(f"The image's project has {_some(extra)}, for which the manifest gave no task. {_REBUILD}")
-    if unwanted := [uid for uid in request.nodes if uid not in selected and uid.startswith(kinds)]:
+    if request.tests_matter and (extra := of_types(unplanned, types & TESTS)):
+        raise MismatchError(
+            f"The image's project has {_some(extra)}, for which the manifest gave no task. If dbt_project.yml, a flag "
+            "or the environment sets indirect selection, set ExecutionConfig.test_indirect_selection to match. "
+            f"{_REBUILD}"
+        )
+    # Indirect selection, which the manifest does not hold, may leave tests out.
+    if unwanted := of_types(request.nodes, _BUILT) - selected:
         raise MismatchError(f"The manifest selects {_some(unwanted)}, and the image's project does not. {_REBUILD}")
     for uid, parents in request.parents.items():
         if uid in nodes and (new := set(nodes[uid].depends_on_nodes).difference(parents)):
@@ -72,11 +81,8 @@ def check_graph(request: Prepare, selected: Collection[str], nodes: Mapping[str,
 
 
 def check_window(request: Request, unique_ids: Iterable[str], nodes: Mapping[str, Any]) -> None:
-    if problem := request.invocation.no_window:
-        models = (nodes[uid] for uid in unique_ids if uid.startswith("model.") and uid in nodes)
-        settings = {m.unique_id: getattr(m, "settings", None) or m.config.to_dict() for m in models}
-        kinds = {uid: (each.get("materialized"), each.get("incremental_strategy")) for uid, each in settings.items()}
-        if batched := [uid for uid, kind in kinds.items() if kind == ("incremental", "microbatch")]:
+    if problem := request.invocation.no_window:  # noqa: SIM102
+        if batched := [uid for uid in unique_ids if uid in nodes and is_microbatch(nodes[uid])]:
             raise MismatchError(f"{_some(batched)} cannot be built. {problem}")
 
 

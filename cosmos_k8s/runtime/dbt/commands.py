@@ -4,8 +4,11 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from cosmos_k8s.protocol.requests import BuildNodes, Finish, Invocation, Prepare, Request
+from cosmos_k8s.protocol.records import Excluded, Resolved
+from cosmos_k8s.protocol.requests import BuildNodes, Finish, Invocation, ListRelations, Prepare, Request
 from cosmos_k8s.runtime import workspace
+from cosmos_k8s.runtime.dbt.flags import of_types, resource_types
+from cosmos_k8s.runtime.journal import Journal
 
 
 def shared_arguments(invocation: Invocation, folders: workspace.Folders) -> list[str]:
@@ -16,7 +19,7 @@ def shared_arguments(invocation: Invocation, folders: workspace.Folders) -> list
     return [*paths, *invocation.project_flags]
 
 
-def commands(request: Request) -> Iterator[tuple[list[str], set[str] | None]]:
+def commands(request: Request, journal: Journal) -> Iterator[tuple[list[str], set[str] | None]]:
     """Yield each with the nodes that it must run, or None where dbt selects them."""
     flags = request.invocation.command_flags
     match request:
@@ -25,14 +28,19 @@ def commands(request: Request) -> Iterator[tuple[list[str], set[str] | None]]:
         case Finish():
             yield ["build", *flags], set(request.nodes)
         case BuildNodes():
-            left = set(request.nodes).difference(request.done)
+            nodes = of_types(request.nodes, resource_types(request.invocation) | {"source"})
+            if excluded := set(request.nodes).difference(nodes, request.done):
+                journal.write(Excluded(sorted(excluded)))
+            left = nodes.difference(request.done)
             if sources := {uid for uid in left if uid.startswith("source.")}:
                 yield ["source", "freshness"], sources
             # dbt build runs a unit test only together with its model.
             has_model = any(uid.startswith("model.") for uid in left)
             if alone := {uid for uid in left if uid.startswith("unit_test.") and not has_model}:
                 yield ["test"], alone
-            if rest := (left - sources - alone if left else set(request.nodes)):
+            if rest := (left - sources - alone if left else nodes):
                 yield ["build", *flags], rest
+        case ListRelations(command=["run-operation", *_]):  # which selects nothing, and would run its macro
+            journal.write(Resolved(relations={}, unsafe=[]))
         case _:
             yield [*request.command, *flags], None

@@ -2,14 +2,16 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import replace
+from datetime import datetime, timezone
 from typing import Any
 
-from cosmos_k8s.protocol.records import Exported, NotWritten, Parsed, Writing
+from cosmos_k8s.protocol.records import Exported, NotWritten, Parsed, Window, Writing
 from cosmos_k8s.protocol.requests import (
     BuildNodes,
     ExportFiles,
@@ -20,9 +22,9 @@ from cosmos_k8s.protocol.requests import (
     Resumable,
     RunCommand,
 )
-from cosmos_k8s.protocol.reruns import unsafe_to_rerun
+from cosmos_k8s.protocol.reruns import may_append
 from cosmos_k8s.runtime import workspace
-from cosmos_k8s.runtime.dbt import cancel, checks
+from cosmos_k8s.runtime.dbt import cancel, checks, flags, microbatch
 from cosmos_k8s.runtime.dbt.commands import commands, shared_arguments
 from cosmos_k8s.runtime.dbt.manifest_file import Manifest, selection
 from cosmos_k8s.runtime.dbt.results import write_result
@@ -35,6 +37,14 @@ _SCHEMAS = """
 {%% do adapter.create_schema(api.Relation.create(database=database, schema=schema)) %%}
 {%% endfor %%}select 1"""
 _LOGIN = "{% do run_query('select 1') %}select 1"
+_TABLES = """
+tables={%% for database, schema, name in %s if execute %%}
+{%%- set found = adapter.get_relation(database, schema, name) %%}
+{{- 1 if found and found.type == "table" else 0 }}{%% endfor %%}"""
+# Those of a command's flags that change what `dbt ls` selects, or whether a warning fails it.
+_FOR_LS = ("--state", "--indirect-selection", "--warn-error", "--no-warn-error", "--warn-error-options")
+# These would change or hide the output that is read, or filter it by type.
+_NOT_FOR_LS = re.compile(r"DBT_(ENGINE_)?(LOG_FORMAT|LOG_LEVEL|QUIET|(EXCLUDE_)?RESOURCE_TYPES)")
 
 
 def run_request(request: Request, folders: workspace.Folders, journal: Journal) -> bool:
@@ -63,9 +73,9 @@ def run_request(request: Request, folders: workspace.Folders, journal: Journal) 
         dbt.call([*request.command, *invocation.command_flags])
     elif isinstance(request, Resumable):
         _check_retry(request, manifest)
-        for command, chosen in commands(request):
+        for command, chosen in commands(request, journal):
             if chosen is None or not chosen.issubset(request.done):
-                content &= dbt.run(command, chosen, manifest)
+                content &= dbt.run([*command, *_event_time(request, command, chosen, dbt, nodes)], chosen, manifest)
     if isinstance(request, Prepare | ExportFiles) and request.exports:
         journal.write(Exported(workspace.export(request.exports, folders.work)))
     return content
@@ -73,7 +83,7 @@ def run_request(request: Request, folders: workspace.Folders, journal: Journal) 
 
 def _check_retry(request: Resumable, manifest: Manifest) -> None:
     """dbt's command can neither leave nodes out of its own selection, nor run hooks alone."""
-    if isinstance(request, RunCommand) and (appended := _unsafe(request.done, manifest, request.invocation)):
+    if isinstance(request, RunCommand) and (appended := _appending(request.done, manifest, request.invocation)):
         raise checks.MismatchError(
             f"An earlier try built {min(appended)}, and running the command again could add its rows twice; "
             "run the rest with a narrower selection."
@@ -86,35 +96,69 @@ def _check_retry(request: Resumable, manifest: Manifest) -> None:
             )
 
 
-def _unsafe(unique_ids: Iterable[str], manifest: Manifest, invocation: Invocation) -> set[str]:
+def _appending(unique_ids: Iterable[str], manifest: Manifest, invocation: Invocation) -> set[str]:
     models = (uid for uid in unique_ids if uid.startswith("model.") and uid in manifest.nodes)
     adapter_type, rules = manifest.metadata["adapter_type"], invocation.rerun_rules
-    return {uid for uid in models if unsafe_to_rerun(manifest.nodes[uid].settings, adapter_type, rules)}
+    return {uid for uid in models if may_append(manifest.nodes[uid].settings, adapter_type, rules)}
+
+
+def _event_time(
+    request: Resumable, command: list[str], chosen: set[str] | None, dbt: "_Dbt", nodes: dict[str, Any]
+) -> list[str]:
+    """Record where the command's batches begin. Return flags if dbt would begin later than an earlier try did."""
+    if command[0] not in ("build", "run") or not any(map(microbatch.is_microbatch, nodes.values())):
+        return []
+    invocation = request.invocation
+    if chosen is None:
+        chosen = dbt.list(flags.given(replace(invocation, command_flags=command), *flags.SELECTING))
+    models = flags.of_types(chosen.intersection(nodes), flags.resource_types(invocation, command[0]))
+    own = microbatch.windows(map(nodes.get, models), invocation, None, dbt.with_tables)
+    wanted = {uid: min(start, request.windows.get(uid, start)) for uid, start in own.items()}
+    for uid, start in wanted.items():
+        dbt.journal.write(Window(uid, start))
+    if wanted == own:
+        return []
+    start = min(wanted.values())[:19]
+    if len(set(wanted.values())) > 1:
+        raise checks.MismatchError(
+            f"{min(uid for uid in own if wanted[uid] != own[uid])} has batches left from an earlier try, and a command "
+            f"has one window for all its models. Give each model a task, or set event_time_start to {start}."
+        )
+    end = flags.value(invocation, "EVENT_TIME_END", "--event-time-end") or datetime.now(timezone.utc).isoformat()[:19]
+    return ["--event-time-start", start, "--event-time-end", end]
 
 
 def _resolve(request: Prepare | ListRelations, dbt: "_Dbt", manifest: Manifest, journal: Journal) -> None:
-    def ask(include: list[str], exclude: list[str]) -> set[str]:
+    def ask(include: list[str], exclude: list[str], warn: bool) -> set[str]:
         return dbt.list([*(["--select", *include] if include else []), *(["--exclude", *exclude] if exclude else [])])
 
-    nodes = checks.graph_nodes(manifest)
-    unsafe = _unsafe(nodes, manifest, request.invocation)
-    project = Project(nodes, {}, dbt.list(request.selection), ask, set, (), unsafe.__contains__)
+    nodes, invocation = checks.graph_nodes(manifest), request.invocation
+    appends = _appending(nodes, manifest, invocation).__contains__
+    project = Project(nodes, {}, dbt.list(request.selection), ask, set, (), appends, dbt.with_tables)
     if isinstance(request, ListRelations):
-        checks.check_window(request, project.listed, nodes)
-        return journal.write(describe(project, project.listed))
-    resolved = resolve(request, project)
+        written = flags.of_types(project.listed, flags.resource_types(invocation, request.command[0]))
+        checks.check_window(request, written, nodes)
+        return journal.write(describe(project, invocation, written, written))
+    resolved, _ = resolve(request, project)
     journal.write(replace(resolved, has_end_hooks=False))  # each command runs the hooks itself
     chosen = (nodes[uid] for uid in resolved.selected or request.nodes if uid in nodes)
     tables = (n for n in chosen if n.resource_type in ("model", "seed", "snapshot") or n.settings.get("store_failures"))
-    schemas = json.dumps(sorted({(node.database, node.schema) for node in tables}, key=str), ensure_ascii=False)
-    dbt.call(["compile", "--inline", _LOGIN if request.login_only else _SCHEMAS % schemas.replace("[null,", "[none,")])
+    schemas = _jinja(sorted({(node.database, node.schema) for node in tables}, key=str))
+    dbt.call(["compile", "--inline", _LOGIN if request.login_only else _SCHEMAS % schemas])
     return None
+
+
+def _jinja(rows: list[Any]) -> str:
+    """Each row begins with a database, which some warehouses lack."""
+    return json.dumps(rows, ensure_ascii=False).replace("[null,", "[none,")
 
 
 class _Dbt:
     def __init__(self, invocation: Invocation, folders: workspace.Folders, journal: Journal) -> None:
         self.target = folders.work / "target"
-        self._invocation, self._journal, self._shared = invocation, journal, shared_arguments(invocation, folders)
+        self._invocation, self.journal, self._shared = invocation, journal, shared_arguments(invocation, folders)
+        if invocation.state:
+            self._shared += ["--state", str(workspace.install_state(invocation.state, folders.work))]
 
     def call(self, command: list[str], *, silently: bool = False) -> list[str]:
         """Return the output that was not logged, or raise with the end of it."""
@@ -123,8 +167,18 @@ class _Dbt:
             raise RuntimeError(_error(lines))
         return list(lines)
 
-    def list(self, flags: Iterable[str]) -> set[str]:
-        lines = self.call(["ls", "--output", "json", "--output-keys", "unique_id", *flags], silently=True)
+    def with_tables(self, models: list[Any]) -> set[str]:
+        query = _TABLES % _jinja([(model.database, model.schema, model.identifier) for model in models])
+        found = "".join(
+            re.findall(r"tables=([01]+)", "\n".join(self.call(["compile", "--inline", query], silently=True)))
+        )
+        return {model.unique_id for model, digit in zip(models, found, strict=True) if digit == "1"}
+
+    def list(self, selection: Iterable[str]) -> set[str]:
+        """Return nodes of every resource type, and log whatever else dbt says."""
+        command = ["ls", "--output", "json", "--output-keys", "unique_id", *flags.given(self._invocation, *_FOR_LS)]
+        lines = self.call([*command, *selection], silently=True)
+        print(*(line for line in lines if not line.startswith("{")), sep="\n")
         return {json.loads(line)["unique_id"] for line in lines if line.startswith("{")}
 
     def run(self, command: Any, chosen: set[str] | None, manifest: Manifest) -> bool:
@@ -132,9 +186,9 @@ class _Dbt:
         file = self.target / ("sources.json" if command[0] == "source" else "run_results.json")
         file.unlink(missing_ok=True)
         # Nothing tells when such a model starts to write, so it counts as writing until its result says otherwise.
-        unsafe = _unsafe(chosen or nodes, manifest, self._invocation) if command[0] in ("build", "run") else set()
-        for uid in unsafe:
-            self._journal.write(Writing(uid))
+        appending = _appending(chosen or nodes, manifest, self._invocation) if command[0] in ("build", "run") else set()
+        for uid in appending:
+            self.journal.write(Writing(uid))
         try:
             code, lines = self._spawn([*command, *(selection(chosen, nodes) if chosen else ())])
         finally:
@@ -142,11 +196,11 @@ class _Dbt:
             for row in rows:
                 node, row["status"] = nodes.get(row["unique_id"]), row["status"].lower()  # Fusion writes "Pass"
                 if not (node and node.is_ephemeral_model):
-                    write_result(self._journal, row, node, manifest)
+                    write_result(self.journal, row, node, manifest)
         reported = {row["unique_id"] for row in rows if row["status"] != "skipped"}
         if code not in (0, 1) or (code and not rows):
             raise RuntimeError(_error(lines))
-        self._journal.write(NotWritten(sorted(unsafe - reported)))
+        self.journal.write(NotWritten(sorted(appending - reported)))
         if extra := {uid for uid in reported - chosen if not uid.startswith("operation.")} if chosen else None:
             raise checks.MismatchError(f"dbt also ran {min(extra)}, which has the same name; rename one of the two.")
         return not code
@@ -160,7 +214,7 @@ class _Dbt:
         if env.get("DBT_LOG_LEVEL_FILE") == "none":
             env["DBT_LOG_LEVEL_FILE"] = "error"  # Fusion has no such level
         if silently:
-            env.pop("DBT_LOG_FORMAT", None)
+            env = {name: value for name, value in env.items() if not _NOT_FOR_LS.fullmatch(name)}
         options: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "errors": "replace"}
         try:
             child = subprocess.Popen(arguments, env=env, encoding="utf-8", preexec_fn=_hear_interrupts, **options)

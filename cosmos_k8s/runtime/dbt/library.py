@@ -41,7 +41,7 @@ def run_request(request: Request, folders: workspace.Folders, journal: Journal) 
     if invocation.state:
         common += ["--state", str(workspace.install_state(invocation.state, folders.work))]
     content = True
-    for command, patches.nodes in commands(request):
+    for command, patches.nodes in commands(request, journal):
         arguments = [*invocation.global_flags, *command, *common]
         content &= _invoke(arguments, recorder, repeatable=command[0] != "run-operation")
     if exports:

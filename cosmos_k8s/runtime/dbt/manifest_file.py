@@ -13,7 +13,7 @@ class Node(SimpleNamespace):
     def __init__(self, fields: dict[str, Any]) -> None:
         super().__init__(**{"database": None, "schema": None, "tags": [], **fields})
         self.settings = fields.get("config") or {}
-        self.config = SimpleNamespace(enabled=self.settings.get("enabled", True))
+        self.config = SimpleNamespace(**{"enabled": True, "full_refresh": None, "lookback": 1} | self.settings)
         self.identifier = fields.get("identifier") or fields.get("alias") or fields["name"]
         self.depends_on_nodes = (fields.get("depends_on") or {}).get("nodes") or []
         self.is_ephemeral_model = self.settings.get("materialized") == "ephemeral"

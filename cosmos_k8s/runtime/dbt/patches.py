@@ -9,7 +9,6 @@ import re
 import sys
 from collections.abc import Callable, Iterable
 from datetime import datetime
-from functools import partial
 from typing import Any
 
 from dbt import tracking
@@ -38,7 +37,6 @@ from cosmos_k8s.protocol.requests import (
     Resumable,
     RunCommand,
 )
-from cosmos_k8s.protocol.reruns import unsafe_to_rerun
 from cosmos_k8s.runtime.dbt import cancel, checks
 from cosmos_k8s.runtime.dbt.recorder import Recorder
 from cosmos_k8s.runtime.dbt.selection import Project, describe, resolve
@@ -56,7 +54,8 @@ class Patches:
         self._started = False
 
         wrap(ManifestLoader, "load", self._load)
-        wrap(NodeSelector, "select_nodes", self._select)
+        wrap(GraphRunnableTask, "get_selection_spec", self._choose)
+        wrap(NodeSelector, "select_nodes", _select)
         wrap(GraphRunnableTask, "execute_nodes", self._execute)
         wrap(GraphRunnableTask, "_handle_result", self._handle_result)
         wrap(RunTask, "get_hooks_by_type", self._hooks)
@@ -110,40 +109,41 @@ class Patches:
                 linked |= parents
         task.graph = Graph(linker.graph)
 
-    def _select(self, original: Any, selector: Any, spec: Any, **options: Any) -> tuple[set[str], set[str]]:
-        request = self._request
+    def _choose(self, original: Any, task: Any) -> Any:
+        """Return the unique ids to run in place of dbt's criteria, where the request decides them."""
+        request, selector = self._request, task.get_node_selector()
         if self.nodes is None and isinstance(request, Prepare | ListRelations):
-            self.nodes = self._resolve(request, selector, partial(original, selector), spec)
-        chosen = original(selector, spec, **options)[0] if self.nodes is None else self.nodes
+            self.nodes = self._resolve(request, task, selector, original(task))
         if not (isinstance(request, Resumable) and (request.done or self._recorder.good)):
-            return chosen, set()
+            return original(task) if self.nodes is None else self.nodes
+        chosen: set[str] = selector.get_selected(original(task)) if self.nodes is None else self.nodes
         left = chosen.difference(request.done, self._recorder.good)
         # With nothing selected dbt would not run the hooks, and one of those may be what failed.
-        if not any(not selector.manifest.expect(uid).is_ephemeral_model for uid in selector.filter_selection(left)):
-            self._idle = True
-            return chosen, set()
-        self._idle = False
-        return left, set()
+        self._idle = all(task.manifest.expect(uid).is_ephemeral_model for uid in selector.filter_selection(left))
+        return chosen if self._idle else left
 
-    def _resolve(
-        self, request: Prepare | ListRelations, selector: Any, select: Callable[..., Any], spec: Any
-    ) -> set[str]:
-        def ask(include: list[str], exclude: list[str]) -> set[str]:
-            return set(select(parse_difference(include or None, exclude or None), warn_on_no_nodes=False)[0])
+    def _resolve(self, request: Prepare | ListRelations, task: Any, selector: Any, spec: Any) -> set[str]:
+        def ask(include: list[str], exclude: list[str], warn: bool) -> set[str]:
+            criteria = parse_difference(include or None, exclude or None)
+            for term in criteria.components[0].components:
+                term.expect_exists &= warn
+            return set(selector.select_nodes(criteria)[0])
 
-        nodes, descendants = checks.graph_nodes(selector.manifest), selector.full_graph.select_children
+        def with_tables(models: list[Any]) -> set[str]:
+            with (adapter := get_adapter(task.config)).connection_named("master"):
+                found = {m.unique_id: adapter.get_relation(m.database, m.schema, m.identifier) for m in models}
+            return {uid for uid, relation in found.items() if relation and relation.type == "table"}
 
-        def is_unsafe(uid: str) -> bool:
-            adapter_type, rules = self._recorder.address["type"], self._invocation.rerun_rules
-            return uid.startswith("model.") and unsafe_to_rerun(nodes[uid].config.to_dict(), adapter_type, rules)
-
-        project = Project(nodes, self._recorder.address, select(spec)[0], ask, descendants, self.unmeasured, is_unsafe)
+        recorder, nodes = self._recorder, checks.graph_nodes(task.manifest)
+        listed, below = selector.select_nodes(spec)[0], selector.full_graph.select_children
+        project = Project(nodes, recorder.address, listed, ask, below, self.unmeasured, recorder.appends, with_tables)
         if isinstance(request, ListRelations):
-            checks.check_window(request, project.listed, nodes)
-            self._recorder.journal.write(describe(project, selector.filter_selection(project.listed)))
-            return project.listed
-        resolved = resolve(request, project)
-        self._recorder.journal.write(resolved)
+            written: set[str] = selector.filter_selection(listed)
+            checks.check_window(request, written, nodes)
+            recorder.journal.write(describe(project, self._invocation, written, written))
+            return written
+        resolved, _ = resolve(request, project)
+        recorder.journal.write(resolved)
         self._started = not resolved.builds  # as under dbt, a run of nothing has no hooks
         chosen = set(request.nodes)
         return chosen.intersection(resolved.selected or chosen) if resolved.builds else chosen
@@ -190,6 +190,10 @@ class Patches:
         self._windows[uid] = start.isoformat()
         self._recorder.journal.write(Window(uid, self._windows[uid]))
         return start
+
+
+def _select(original: Any, selector: Any, spec: Any, *args: Any, **options: Any) -> Any:
+    return (spec, set()) if isinstance(spec, set) else original(selector, spec, *args, **options)
 
 
 def _wanted_hooks(request: Request) -> tuple[str, ...]:

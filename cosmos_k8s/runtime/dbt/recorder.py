@@ -94,8 +94,11 @@ class Recorder:
         self.errors.clear()
         self._caught.clear()
 
+    def appends(self, uid: str) -> bool:
+        is_model = uid.startswith("model.")
+        return is_model and may_append(self._manifest.nodes[uid].config.to_dict(), self._adapter_type, self._rules)
+
     def _may_commit(self, uid: str) -> None:
-        if uid.startswith("model.") and uid not in self.writing:  # noqa: SIM102
-            if may_append(self._manifest.nodes[uid].config.to_dict(), self._adapter_type, self._rules):
-                self.writing.add(uid)
-                self.journal.write(Writing(uid))
+        if uid not in self.writing and self.appends(uid):
+            self.writing.add(uid)
+            self.journal.write(Writing(uid))
