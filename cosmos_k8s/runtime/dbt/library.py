@@ -10,7 +10,7 @@ from cosmos_k8s.protocol.records import Exported
 from cosmos_k8s.protocol.requests import ExportFiles, Prepare, Request
 from cosmos_k8s.protocol.warehouse_errors import is_momentary
 from cosmos_k8s.runtime import workspace
-from cosmos_k8s.runtime.dbt import cancel, target
+from cosmos_k8s.runtime.dbt import cancel, internals, target
 from cosmos_k8s.runtime.dbt.commands import commands, shared_arguments
 from cosmos_k8s.runtime.dbt.patches import Patches
 from cosmos_k8s.runtime.dbt.recorder import Recorder
@@ -22,6 +22,7 @@ _PAUSES = (1, 2, 3, 4, 5)
 
 def run_request(request: Request, folders: workspace.Folders, journal: Journal) -> bool:
     """Return whether dbt was content, or raise what stopped it."""
+    internals.require()
     invocation = request.invocation
     shared = shared_arguments(invocation, folders)
     if invocation.install_deps and (error := dbtRunner().invoke(["deps", *shared]).exception):

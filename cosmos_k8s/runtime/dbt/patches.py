@@ -1,4 +1,4 @@
-"""Bends dbt's own tasks to a job, where dbt has no flag for it. Every reach into dbt's internals is in this file.
+"""Bends dbt's own tasks to a job, where dbt has no flag for it. internals.py checks the names that it replaces.
 
 dbt cannot select by unique id, leave out project hooks, or run the hooks alone. Its parsing, its cache check and the
 way it runs a node are left as they are. The changes last for the life of the process, which serves one job.
@@ -57,6 +57,7 @@ class Patches:
         wrap(GraphRunnableTask, "get_selection_spec", self._choose)
         wrap(NodeSelector, "select_nodes", _select)
         wrap(GraphRunnableTask, "execute_nodes", self._execute)
+        wrap(GraphRunnableTask, "call_runner", self._call_runner)
         wrap(GraphRunnableTask, "_handle_result", self._handle_result)
         wrap(RunTask, "get_hooks_by_type", self._hooks)
         wrap(MicrobatchBuilder, "build_start_time", self._batch_start)
@@ -171,6 +172,11 @@ class Patches:
         selected = [node.unique_id for node in task._flattened_nodes if not node.is_ephemeral_model]
         self._recorder.journal.write(Selected(selected + [t for m in selected for t in unit_tests.get(m, ())]))
         return original(task)
+
+    def _call_runner(self, original: Any, task: Any, runner: Any) -> Any:
+        if not runner.skip:
+            self._recorder.starting(runner.node.unique_id)
+        return original(task, runner)
 
     def _handle_result(self, original: Any, task: Any, result: Any) -> None:
         original(task, result)

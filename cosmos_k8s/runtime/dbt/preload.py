@@ -25,6 +25,7 @@ from mashumaro.core.meta.code.builder import CodeBuilder
 
 import cosmos_k8s.runtime.dbt.library  # noqa: F401
 from cosmos_k8s.protocol import layout
+from cosmos_k8s.runtime.dbt import internals
 from cosmos_k8s.runtime.dbt.patches import wrap
 
 # Any other module may be the project's own, and read a task's environment as it loads.
@@ -33,6 +34,8 @@ _SHARED = sys.stdlib_module_names | {"dbt", "dbt_common", "agate", "jinja2", "js
 
 class Preloader:
     def __init__(self) -> None:
+        """Raise ImportError, having changed nothing, if this dbt cannot be preloaded."""
+        internals.require(internals.PRELOADED)
         self._cache, self._hints = Path(layout.PARSE_CACHE), Path(layout.WORK_DIR, "hints")
         self._hints.mkdir()
         self._version: int | None = None

@@ -10,7 +10,7 @@ from dbt_common.invocation import get_invocation_id
 
 from cosmos_k8s.protocol.records import GOOD_STATUSES, Parsed, Writing
 from cosmos_k8s.protocol.reruns import Rules, may_append
-from cosmos_k8s.runtime.dbt import checks
+from cosmos_k8s.runtime.dbt import checks, internals
 from cosmos_k8s.runtime.dbt.results import write_result
 from cosmos_k8s.runtime.journal import Journal
 
@@ -33,6 +33,7 @@ class Recorder:
         self._manifest: Any = None
         self._adapter_type = ""
         self._commits_show = False  # whether nothing is written before an event that says so
+        self._events_changed = bool(internals.missing(internals.WRITE_EVENTS))
         self._caught: dict[str, str] = {}
         self._seen: dict[int, Any] = {}
 
@@ -69,6 +70,10 @@ class Recorder:
                 self._may_commit(event.data.node_info.unique_id)
         elif name == "SQLCommit" or (name == "SQLQuery" and _COMMIT.search(event.data.sql)):
             self._may_commit(event.data.node_info.unique_id)
+
+    def starting(self, uid: str) -> None:
+        if self._events_changed:
+            self._may_commit(uid)
 
     def result(self, result: Any) -> None:
         node = getattr(result, "node", None)  # run-operation gives a finished row
