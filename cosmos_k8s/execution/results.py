@@ -50,6 +50,8 @@ class Report:
     results: dict[str, NodeResult] = field(default_factory=dict)
     rows: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False)  # as in dbt's artifacts
     details: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False)  # its table, inputs and file
+    contexts: dict[str, dict[str, str]] = field(default_factory=dict, repr=False)  # for other tasks' macros
+    run_context: records.RunContext = field(default_factory=records.RunContext, repr=False)
     exported: dict[str, str] = field(default_factory=dict)  # paths in the pod, by name
     writing: set[str] = field(default_factory=set)  # appending models that may have committed
     windows: dict[str, str] = field(default_factory=dict)
@@ -90,6 +92,8 @@ def _take(report: Report, record: records.Record) -> None:
             report.parsed = report.parsed or record  # only the first tells whether prepare's cache was of use
         case records.Resolved():
             report.resolved = record
+        case records.RunContext():
+            report.run_context = record
         case records.Selected(nodes):
             report.selected.update(nodes)
         case records.Excluded(nodes):
@@ -103,6 +107,7 @@ def _take(report: Report, record: records.Record) -> None:
         case records.Result(row=row):
             uid = row["unique_id"]
             report.rows[uid], report.details[uid], report.results[uid] = row, record.details, _node_result(record)
+            report.contexts[uid] = record.context
         case records.Exported(paths):
             report.exported = paths
         case records.End():

@@ -39,6 +39,15 @@ class Resolved:
 
 
 @dataclass(frozen=True)
+class RunContext:
+    """What prepare leaves for the macros of every other task, and who wants each node's `Result.context`."""
+
+    packed: str = ""  # only a runner reads it
+    read_by_children: bool = False
+    read_by_finish: bool = False
+
+
+@dataclass(frozen=True)
 class Selected:
     nodes: list[str]
 
@@ -76,6 +85,7 @@ class Window:
 class Result:
     row: dict[str, Any]  # as in dbt's artifacts
     details: dict[str, Any] = field(default_factory=lambda: {"reads": {}})  # its table, inputs and file
+    context: dict[str, str] = field(default_factory=dict)  # `graph` and `result`, which only a runner reads
     name: str | None = None
     database: str | None = None
     schema: str | None = None
@@ -113,6 +123,7 @@ Record = (
     Started
     | Parsed
     | Resolved
+    | RunContext
     | Selected
     | Excluded
     | Writing
@@ -127,6 +138,7 @@ KINDS: dict[str, type[Record]] = {
     "started": Started,
     "parsed": Parsed,
     "survey": Resolved,
+    "run_context": RunContext,
     "selected": Selected,
     "excluded": Excluded,
     "writing": Writing,

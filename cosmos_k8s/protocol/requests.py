@@ -31,6 +31,8 @@ class Invocation:
     now: str | None = None  # what microbatch models take for the present
     no_window: str | None = None  # why this backfill run cannot build microbatch models
     fingerprint: str | None = None  # of the project that prepare saw
+    run_context: str = field(default="", repr=False)  # from prepare's RunContext
+    graph: list[str] = field(default_factory=list, repr=False)  # of earlier nodes' `Result.context`, parents first
     rerun_rules: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False)  # by adapter
     # When a job of this task instance began that may have left queries running.
     unconfirmed_since: str | None = None
@@ -54,7 +56,7 @@ class BuildNodes(Resumable):
     """Check the freshness of the sources among `nodes`, and build exactly the others."""
 
     nodes: list[str]
-    hooks: bool = False
+    hooks: bool = False  # whether on-run-start runs first
     relations: dict[str, str] = field(default_factory=dict)  # that must be where prepare found them
 
 
@@ -111,7 +113,8 @@ class Prepare(_Request):
 class Finish(_Request):
     """Run on-run-end with the whole run's results."""
 
-    results: list[dict[str, Any]]
+    results: list[dict[str, Any]]  # summaries, each with the `result` of its `Result.context` if it has one
+    hooks: bool = False  # whether on-run-start runs first
 
     @property
     def nodes(self) -> list[str]:

@@ -18,7 +18,13 @@ class Scrubber:
 
     def add(self, secrets: Iterable[str]) -> None:
         self._forms |= {form for secret in secrets if secret.strip() for form in _forms(secret)}
-        self._pattern = re.compile("|".join(map(re.escape, sorted(self._forms, key=len, reverse=True))) or "(?!)")
+        self._pattern = re.compile(
+            f"({'|'.join(map(re.escape, sorted(self._forms, key=len, reverse=True))) or '(?!)'})"
+        )
+
+    def split(self, text: str) -> list[str]:
+        """Return the text in pieces, of which every second one is a secret."""
+        return self._pattern.split(text)
 
     def __call__(self, value: Any) -> Any:
         """Return text, or a JSON value, with every secret masked."""

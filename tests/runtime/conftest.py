@@ -48,7 +48,8 @@ class Project:
         places = ["--target", "prod", "--profiles-dir", self.folder, "--target-path", target]
         command = [self.python.with_name("dbt"), *arguments, *places]
         done = subprocess.run(command, cwd=self.folder / "project", env=os.environ | (env or {}), capture_output=True)
-        assert done.returncode in (0, 1), done.stdout + done.stderr
+        self.log = (done.stdout + done.stderr).decode()
+        assert done.returncode in (0, 1), self.log
         return json.loads((target / "run_results.json").read_bytes())["results"]
 
     def run(self, request, *, secrets=(), start_within=600, meanwhile=None, **invocation):

@@ -92,4 +92,5 @@ def test_a_warning_from_parsing_is_logged_and_fails_with_warn_error(project, mod
     project.write(FILES | {"models/gone.yml": "models: [{name: gone}]"})
     assert judge(prepare(), project.run(prepare(), **mode)) is None
     assert "node for patch with name 'gone'" in project.log
+    project.cache = b""  # no prepare is given one
     assert "'gone'" in judge(prepare(), project.run(prepare(), global_flags=["--warn-error"], **mode)).message

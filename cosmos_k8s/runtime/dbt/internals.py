@@ -32,6 +32,7 @@ dbt.task.run:MicrobatchBatchRunner.should_run_in_parallel(self)
 dbt.materializations.incremental.microbatch:MicrobatchBuilder.build_start_time(self, checkpoint)
 dbt.materializations.incremental.microbatch:MicrobatchBuilder.build_end_time(self)
 dbt.materializations.incremental.microbatch:MicrobatchBuilder.build_end_time > default_end_time
+dbt.selected_resources:set_selected_resources > SELECTED_RESOURCES
 dbt.tracking:User.__init__ > run_started_at
 dbt_common.invocation:get_invocation_id > _INVOCATION_ID
 """

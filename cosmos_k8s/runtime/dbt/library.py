@@ -12,6 +12,7 @@ from cosmos_k8s.protocol.warehouse_errors import is_momentary
 from cosmos_k8s.runtime import workspace
 from cosmos_k8s.runtime.dbt import cancel, internals, target
 from cosmos_k8s.runtime.dbt.commands import commands, shared_arguments
+from cosmos_k8s.runtime.dbt.macro_context import MacroContext
 from cosmos_k8s.runtime.dbt.patches import Patches
 from cosmos_k8s.runtime.dbt.recorder import Recorder
 from cosmos_k8s.runtime.journal import Journal
@@ -29,7 +30,7 @@ def run_request(request: Request, folders: workspace.Folders, journal: Journal) 
         raise error
 
     target.check_targets()
-    recorder = Recorder(journal, invocation.rerun_rules)
+    recorder = Recorder(journal, invocation.rerun_rules, MacroContext(request))
     patches = Patches(request, recorder)
     common = [*shared, "--target-path", str(folders.work / "target")]
     # dbt's cache holds what the project made of run_started_at, so each run starts from a parse of its own.

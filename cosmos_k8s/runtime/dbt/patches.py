@@ -7,15 +7,14 @@ way it runs a node are left as they are. The changes last for the life of the pr
 import json
 import re
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from dbt import tracking
 from dbt.adapters.contracts.connection import DEFAULT_QUERY_COMMENT
 from dbt.adapters.factory import get_adapter
-from dbt.artifacts.schemas.results import RunStatus, TestStatus, TimingInfo
-from dbt.artifacts.schemas.run import RunResult
 from dbt.compilation import Linker
 from dbt.graph import Graph, NodeSelector, parse_difference
 from dbt.materializations.incremental.microbatch import MicrobatchBuilder
@@ -40,6 +39,7 @@ from cosmos_k8s.protocol.requests import (
 from cosmos_k8s.runtime.dbt import cancel, checks
 from cosmos_k8s.runtime.dbt.recorder import Recorder
 from cosmos_k8s.runtime.dbt.selection import Project, describe, resolve
+from cosmos_k8s.runtime.dbt.values import Values
 
 
 class Patches:
@@ -60,6 +60,7 @@ class Patches:
         wrap(GraphRunnableTask, "call_runner", self._call_runner)
         wrap(GraphRunnableTask, "_handle_result", self._handle_result)
         wrap(RunTask, "get_hooks_by_type", self._hooks)
+        wrap(RunTask, "safe_run_hooks", self._run_hooks)
         wrap(MicrobatchBuilder, "build_start_time", self._batch_start)
         wrap(MicrobatchBuilder, "build_end_time", self._batch_end)
         # With one thread, dbt 1.10 waits for ever for batches that it has queued behind their own model.
@@ -118,6 +119,8 @@ class Patches:
         if not (isinstance(request, Resumable) and (request.done or self._recorder.good)):
             return original(task) if self.nodes is None else self.nodes
         chosen: set[str] = selector.get_selected(original(task)) if self.nodes is None else self.nodes
+        if self.nodes is None:
+            self._recorder.context.select(task, chosen)
         left = chosen.difference(request.done, self._recorder.good)
         # With nothing selected dbt would not run the hooks, and one of those may be what failed.
         self._idle = all(task.manifest.expect(uid).is_ephemeral_model for uid in selector.filter_selection(left))
@@ -143,7 +146,8 @@ class Patches:
             checks.check_window(request, written, nodes)
             recorder.journal.write(describe(project, self._invocation, written, written))
             return written
-        resolved, _ = resolve(request, project)
+        resolved, selected = resolve(request, project)
+        recorder.context.select(task, selector.filter_selection(selected), resolved)
         recorder.journal.write(resolved)
         self._started = not resolved.builds  # as under dbt, a run of nothing has no hooks
         chosen = set(request.nodes)
@@ -155,6 +159,17 @@ class Patches:
             return []
         return original(task, hook_type)
 
+    def _run_hooks(self, original: Any, task: Any, adapter: Any, hook_type: str, extra: Any) -> Any:
+        recorder, run = self._recorder, partial(original, task, adapter, hook_type, extra)
+        if self.unrecorded or hook_type != "on-run-start":
+            return run()
+        status = recorder.context.around_start_hooks(
+            task, Values(adapter, recorder.journal.scrub, recorder.secrets), run
+        )
+        if isinstance(self._request, Prepare):
+            recorder.journal.write(recorder.context.for_tasks())
+        return status
+
     def _execute(self, original: Any, task: Any) -> Any:
         if self.unrecorded:
             return original(task)
@@ -164,8 +179,7 @@ class Patches:
             return task.node_results
         self._started = True
         if isinstance(self._request, Finish):
-            nodes = checks.graph_nodes(task.manifest) | task.manifest.exposures | task.manifest.saved_queries
-            return list(_revive((each for each in self._request.results if each["unique_id"] in nodes), nodes))
+            return self._recorder.context.results(self._request.results)
         if self._idle:
             return []
         unit_tests = getattr(task, "model_to_unit_test_map", {})
@@ -204,11 +218,11 @@ def _select(original: Any, selector: Any, spec: Any, *args: Any, **options: Any)
 
 def _wanted_hooks(request: Request) -> tuple[str, ...]:
     match request:
-        case Prepare(hooks=True):
+        case Prepare(hooks=True) | BuildNodes(hooks=True):
             return ("on-run-start",)
-        case Finish():
+        case Finish(hooks=False):
             return ("on-run-end",)
-        case RunCommand() | BuildNodes(hooks=True):
+        case RunCommand() | Finish():
             return "on-run-start", "on-run-end"
     return ()
 
@@ -225,21 +239,3 @@ def _flag_owner() -> str:
     while frame.f_back and frame.f_globals["__name__"] == behavior_flags.__name__:
         frame = frame.f_back
     return str(frame.f_globals["__name__"])
-
-
-def _revive(summaries: Iterable[dict[str, Any]], nodes: dict[str, Any]) -> Iterable[Any]:
-    """Make dbt's own result objects from the summaries that the run's tasks left."""
-    for summary in summaries:
-        node = nodes[summary["unique_id"]]
-        times = [summary.get(key) for key in ("started_at", "completed_at")]
-        timing = [datetime.fromisoformat(time).replace(tzinfo=None) for time in times if time]
-        yield RunResult(
-            node=node,
-            status=(TestStatus if node.resource_type in ("test", "unit_test") else RunStatus)(summary["status"]),
-            thread_id="pod",
-            timing=[TimingInfo("execute", *timing)] if timing else [],
-            execution_time=summary.get("execution_time", 0),
-            adapter_response=summary.get("adapter_response", {}),
-            message=summary.get("message"),
-            failures=summary.get("failures"),
-        )

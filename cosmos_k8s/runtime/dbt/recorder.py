@@ -1,6 +1,7 @@
 """Turns what dbt does into journal records, and remembers enough to decide on another go in the same pod."""
 
 import re
+import zlib
 from typing import Any
 
 from dbt import tracking
@@ -11,6 +12,7 @@ from dbt_common.invocation import get_invocation_id
 from cosmos_k8s.protocol.records import GOOD_STATUSES, Parsed, Writing
 from cosmos_k8s.protocol.reruns import Rules, may_append
 from cosmos_k8s.runtime.dbt import checks, internals
+from cosmos_k8s.runtime.dbt.macro_context import MacroContext
 from cosmos_k8s.runtime.dbt.results import write_result
 from cosmos_k8s.runtime.journal import Journal
 
@@ -24,8 +26,9 @@ _COMMIT = re.compile(r"\bcommit\b", re.IGNORECASE)
 
 
 class Recorder:
-    def __init__(self, journal: Journal, rules: Rules) -> None:
-        self.journal, self._rules = journal, rules
+    def __init__(self, journal: Journal, rules: Rules, context: MacroContext) -> None:
+        self.journal, self._rules, self.context = journal, rules, context
+        self.secrets: dict[str, str] = {}  # the credentials', by names that differ for another login
         self.good: set[str] = set()
         self.errors: dict[str, str] = {}  # of the latest invocation
         self.writing: set[str] = set()  # appending models that may have committed
@@ -39,8 +42,10 @@ class Recorder:
 
     def connecting(self, credentials: Any) -> None:
         """Learn the secrets that Airflow never saw, as those in a Secret of the user's own."""
-        fields = vars(credentials).items()
-        self.journal.scrub.add(value for name, value in fields if isinstance(value, str) and _SECRET.search(name))
+        fields = vars(credentials)
+        login = zlib.crc32(repr([fields.get(key) for key in (*_ADDRESS, "user")]).encode())
+        self.secrets = {f"{login}.{key}": v for key, v in fields.items() if isinstance(v, str) and _SECRET.search(key)}
+        self.journal.scrub.add(self.secrets.values())
 
     def parsed(self, manifest: Any, credentials: Any, *, in_full: bool) -> None:
         self._manifest, self._adapter_type = manifest, credentials.type
@@ -89,7 +94,7 @@ class Recorder:
         uid = row["unique_id"]
         if (row.get("batch_results") or {}).get("failed"):
             row["message"] = f"{self._caught.get(uid, 'A batch failed.')}\n{row['message']}"
-        write_result(self.journal, row, node, self._manifest)
+        write_result(self.journal, row, node, self._manifest, **self.context.of_result(result))
         if row["status"] in GOOD_STATUSES:
             self.good.add(uid)
         elif row["status"] != "skipped":

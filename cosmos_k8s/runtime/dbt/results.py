@@ -7,14 +7,16 @@ from cosmos_k8s.protocol.records import Result
 from cosmos_k8s.runtime.journal import Journal
 
 
-def write_result(journal: Journal, row: dict[str, Any], node: Any, manifest: Any) -> None:
+def write_result(journal: Journal, row: dict[str, Any], node: Any, manifest: Any, **context: str) -> None:
     """A macro's row has no node."""
     for key in row.keys() & {"message", "error", "compiled_code"}:
         row[key] = journal.text(row[key])
     if "adapter_response" in row:
         row["adapter_response"] = journal.scrub(row["adapter_response"])
     place = {key: getattr(node, key, None) for key in ("name", "database", "schema", "alias")}
-    journal.write(Result(row=row, details=_details(node, manifest) if node else {"reads": {}}, **place))
+    journal.write(
+        Result(row=row, context=context, details=_details(node, manifest) if node else {"reads": {}}, **place)
+    )
 
 
 def _details(node: Any, manifest: Any) -> dict[str, Any]:
