@@ -44,6 +44,7 @@ class RetryState(msgspec.Struct, frozen=True, kw_only=True):
     job: Handle | None = msgspec.field(default=None, name="sent")
     unsafe: list[str] | None = None  # those of that job's nodes that must not run twice
     good: list[dict[str, Any]] = []  # results, as in XCom
+    contexts: list[Any] = []  # the good nodes' `Result.context`, as pairs in their order
     in_doubt: list[str] = msgspec.field(default_factory=list, name="doubtful")
     windows: dict[str, str] = {}  # of the microbatch models that are not yet built whole
     queries_unconfirmed: bool = False  # a job may have left some running
@@ -102,12 +103,14 @@ def decide(state: RetryState, spec: TaskSpec) -> Adopt | Refuse | NothingLeft | 
     if state.in_doubt:
         return Refuse(_forbid_retry(Failure(Kind.STOPPED, "The last try was cut short.", retry=True), state))
     request, where, done = spec.request, spec.where, list(state.results())
-    if isinstance(request, BuildNodes) and not request.hooks and set(request.nodes).issubset(done):
+    # A subprocess runs on-run-end too, which may be what failed.
+    if isinstance(request, BuildNodes) and not request.invocation.dbt_executable and set(request.nodes).issubset(done):
         return NothingLeft()
 
     since = state.began if state.queries_unconfirmed else None
     invocation = replace(request.invocation, now=request.invocation.now or state.now, unconfirmed_since=since)
-    request = replace(request, invocation=invocation)
+    graph = [*invocation.graph, *(parts["graph"] for _, parts in state.contexts if "graph" in parts)]
+    request = replace(request, invocation=replace(invocation, graph=graph))
     if isinstance(request, Resumable):
         request = replace(request, done=done, windows=_earliest(request.windows, state.windows, done))
     if isinstance(where, PodSettings):
@@ -123,7 +126,7 @@ def starting(state: RetryState, spec: TaskSpec, job: Handle) -> RetryState:
 
 def ended(state: RetryState, spec: TaskSpec, end: JobEnd) -> Ending:
     own = end.report or Report()
-    report = replace(own, results=state.results() | own.results)
+    report = replace(own, results=state.results() | own.results, contexts=dict(state.contexts) | own.contexts)
     failure = end.failure or judge(spec.request, report)
 
     good = {uid: result for uid, result in report.results.items() if result.good and result.kind != "operation"}
@@ -134,6 +137,7 @@ def ended(state: RetryState, spec: TaskSpec, end: JobEnd) -> Ending:
         state,
         job=None,
         good=compact(good.values()),
+        contexts=[[uid, parts] for uid, parts in report.contexts.items() if parts and uid in good],
         in_doubt=sorted(at_risk - good.keys()) if state.job else [],
         windows=_earliest(state.windows, own.windows, list(good)),
         queries_unconfirmed=state.queries_unconfirmed or bool(state.job and left_queries),

@@ -125,7 +125,7 @@ class _Try:
         return outcome, ending.at_once
 
     def _without_job(self, spec: TaskSpec, failure: Failure | None) -> TaskOutcome:
-        report = Report(results=self._state.results())
+        report = Report(results=self._state.results(), contexts=dict(self._state.contexts))
         return TaskOutcome(report, failure, verdicts(spec.request, report, self._state.in_doubt), self._new_results)
 
     def _save(self, state: retry.RetryState) -> None:

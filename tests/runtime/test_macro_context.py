@@ -41,7 +41,7 @@ def run(project, parents, tasks, *, listed=(), hooks_in_every_pod=False, invocat
 
 def hooks(start, end):
     return {
-        "dbt_project.yml": "{name: shop, profile: shop, on-run-start: '{{ start() }}', on-run-end: '{{ end(results) }}'}",
+        "dbt_project.yml": "{name: shop, profile: shop, on-run-start: '{{start()}}', on-run-end: '{{end(results)}}'}",
         "macros/hooks.sql": f"""{{% macro start() %}}{{% if execute %}}{start}{{% endif %}}{{% endmacro %}}
             {{% macro end(results) %}}{{% if execute %}}{end}{{% endif %}}{{% endmacro %}}
             {{% macro see(value) %}}{{% if execute %}}{{{{ print('SEEN ' ~ value) }}}}{{% endif %}}{{% endmacro %}}""",
@@ -72,14 +72,16 @@ def test_graph_holds_what_it_would_in_one_dbt_build(project):
             'at': modules.datetime.datetime(2024, 1, 2, 3, tzinfo=modules.pytz.utc), 'count': namespace(n=0),
             'column': api.Column('x', 'text'), 'span': modules.datetime.timedelta(hours=1)}}) %}
         {% do graph.nodes['model.shop.b'].config.meta.update({'marked': true}) %}"""
-    note = """{% if execute %}{% do graph.kept.list.append(this) %}{% do graph.nodes[model.unique_id].update({'x': 1}) %}
+    note = """{% if execute %}{% do graph.kept.list.append(this) %}
+        {% do graph.nodes[model.unique_id].update({'x': 1}) %}
         {% do graph.setdefault('new', {}).setdefault('names', []).append(model.name) %}{% endif %} select 1 as x"""
     child = """-- {{ ref('a') }}
         {% if execute %}{% set count = graph.kept.count %}{% set count.n = 5 %}{% do graph.kept.pop('gone') %}
         {{ see([graph.kept.list[1].identifier, graph.nodes['model.shop.b'].config.meta]) }}{% endif %}"""
     end = """{% set k = graph.kept %}{{ see([k.table.columns['n'].values(), k.table.column_names, k.row.d, k.row[3],
         k.table.column_types | map(attribute='null_values') | list | length, k[(1, 2)], k.at.isoformat(), k.count.n,
-        k.column.data_type, k.span, 'gone' in k, k.list | map('string') | sort, k.list[1].include(database=false) | string,
+        k.column.data_type, k.span, 'gone' in k, k.list | map('string') | sort,
+        k.list[1].include(database=false) | string,
         graph.new.names | sort, graph.nodes['model.shop.a'].x]) }}"""
     project.write(hooks(start, end) | {"models/a.sql": note, "models/b.sql": child + note, "models/c.sql": note})
     run(project, {A: [], B: [A], C: []}, [[A], [B], [C]])
@@ -89,14 +91,16 @@ def test_graph_holds_what_it_would_in_one_dbt_build(project):
 
 
 def test_results_and_the_selection_are_those_of_one_dbt_build(project):
-    end = """{% for r in results %}{% set node = r.node.to_dict() %}
-        {% for key in ('created_at', 'compiled_path', 'build_path') %}{% do node.update({key: key in node}) %}{% endfor %}
-        {{ see([r.status | string, r.message, r.failures, r.adapter_response, r.thread_id[-8:], tojson(node),
+    end = """{% for r in results %}{% set node = r.node.to_dict() %}{% do node.pop('language', 0) %}
+        {% for key in ('created_at', 'compiled_path', 'build_path') %}
+        {% do node.update({key: key in node}) %}{% endfor %}
+        {{ see([r.status | string, r.message, r.failures, r.adapter_response, r.thread_id[-8:], node,
             r.batch_results and r.batch_results.successful | map('first') | join,
             r.timing | map(attribute='name') | list, r.agate_table.rows | length if r.agate_table]) }}{% endfor %}
         {{ selection() }}{{ see([schemas | sort, database_schemas | sort]) }}"""
     selection = """{% macro selection() %}{% set args = invocation_args_dict %}
-        {{ see([selected_resources | sort, args.select, args.exclude, args.which, flags.FULL_REFRESH]) }}{% endmacro %}"""
+        {{ see([selected_resources | sort, args.select, args.exclude, args.which, flags.FULL_REFRESH]) }}
+        {% endmacro %}"""
     batches = "materialized='incremental', incremental_strategy='microbatch', batch_size='year', begin='2024-01-01'"
     unit = {"name": "u", "model": "a", "given": [{"input": "ref('e')", "format": "sql", "rows": "select 1 as x"}]}
     yaml = {"unit_tests": [unit | {"expect": {"rows": [{"x": 1}]}}]}
@@ -108,7 +112,7 @@ def test_results_and_the_selection_are_those_of_one_dbt_build(project):
             "models/e.sql": "{{ config(materialized='ephemeral') }} select 1 as x",
             "models/a.sql": "select * from {{ ref('e') }}",
             "models/a.yml": json.dumps(yaml),
-            "models/b.sql": "{{ config(schema='other') }}{{ selection() }} select error(repeat('long ', 400))::int as x "
+            "models/b.sql": "{{ config(schema='other') }}{{ selection() }} select error(repeat('long ', 400)) as x "
             + "{{ config(materialized='table') }}",
             "models/c.sql": f"{{{{ config({batches}, event_time='t') }}}} select timestamp '2024-01-01' as t",
             "models/left_out.sql": "select 1 as x",

@@ -8,7 +8,7 @@ import msgspec
 
 from cosmos_k8s.airflow.compat.versions import exceptions
 from cosmos_k8s.airflow.operators.run import RunOperator
-from cosmos_k8s.airflow.task import state
+from cosmos_k8s.airflow.task import macro_context, state
 from cosmos_k8s.airflow.task.dag_run import ACTIVE_STATES, task_states
 from cosmos_k8s.airflow.task.host import UnsavedHost
 from cosmos_k8s.airflow.task.prepared import ENDED, RESULTS, SELECTED, Prepared
@@ -39,18 +39,20 @@ class DbtFinishOperator(RunOperator):
 
     def task_spec(self, context: Any) -> TaskSpec | None:
         self._prepared = prepared = self.dbt_run.prepared(context)
-        self._has_hooks = bool(prepared and prepared.has_end_hooks and not self.execution_config.hooks_in_every_pod)
+        self._has_hooks = bool(prepared and prepared.has_end_hooks)
         # Whatever a dead worker left running is stopped before the hooks.
         self._sweep(context, nodes=True, prepare=not self._has_hooks)
         if prepared is None:
             raise exceptions.AirflowSkipException("prepare did not run, so there is no dbt run to finish.")
         if not self._has_hooks:
             return None
-        built = compact(
-            each for task in self._gather(context, prepared) for each in task.results if each.kind != "source"
-        )
+        tasks = self._gather(context, prepared)
+        built = compact(each for task in tasks for each in task.results if each.kind != "source")
+        ran = (task.task_id for task in tasks if task.attempt)
+        results, graph = macro_context.for_end_hooks(context, prepared, ran, built)
+        request = Finish(results=results, hooks=self.execution_config.hooks_in_every_pod)
         return self.run_spec(
-            context, "on-run-end", prepared, lambda invocation: Finish(invocation=invocation, results=built)
+            context, "on-run-end", prepared, lambda given: replace(request, invocation=replace(given, graph=graph))
         )
 
     def conclude(self, context: Any, spec: TaskSpec, outcome: TaskOutcome) -> None:

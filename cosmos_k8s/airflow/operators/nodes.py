@@ -6,7 +6,7 @@ from typing import Any
 from cosmos_k8s.airflow.compat.versions import exceptions
 from cosmos_k8s.airflow.operators.finish import finish_if_last
 from cosmos_k8s.airflow.operators.run import RunOperator
-from cosmos_k8s.airflow.task import state
+from cosmos_k8s.airflow.task import macro_context, state
 from cosmos_k8s.airflow.task.assets import emit_assets
 from cosmos_k8s.airflow.task.dag_run import Work, task_states, upstream_with_nodes
 from cosmos_k8s.airflow.task.prepared import RESULTS, SELECTED, Prepared
@@ -36,7 +36,8 @@ class DbtNodeOperator(RunOperator):
         subject = self.planned.node.resource_name if self.planned.node else self.task_id
         request = BuildNodes(nodes=nodes, hooks=self.execution_config.hooks_in_every_pod)
         spec = self.run_spec(context, subject, prepared, lambda invocation: replace(request, invocation=invocation))
-        request = replace(request, invocation=spec.request.invocation)
+        self._prepared, self._inherited = prepared, macro_context.inherited(context, run, prepared, self.task_id)
+        request = replace(request, invocation=replace(spec.request.invocation, graph=list(self._inherited.values())))
 
         graph, written = run.plan.graph.nodes, self.name_claims(nodes, prepared)
         adapter_type, rules = run.plan.graph.adapter_type, request.invocation.rerun_rules
@@ -54,7 +55,10 @@ class DbtNodeOperator(RunOperator):
         return replace(spec, request=request, claims=written, unsafe=frozenset(unsafe))
 
     def conclude(self, context: Any, spec: TaskSpec, outcome: TaskOutcome) -> None:
+        macro_context.leave(context, self._prepared, self._inherited, outcome.report)
         failure = outcome.failure
+        if not (failure or outcome.verdicts) and self.dbt_run.tolerates_skips:
+            raise exceptions.AirflowSkipException("The task's own resource types leave out all its nodes.")
         if failure and failure.kind is Kind.STALE_SOURCE and self.dbt_run.render_config.on_stale_source == "skip":
             self.log.warning("%s Its descendants are skipped.", failure.message)
             if descendants := self.dbt_run.descendant_ids(self.task_id):

@@ -24,12 +24,14 @@ class DbtPrepareOperator(RunOperator):
         run, form = self.dbt_run, self.form(context)
         render, execution = run.render_config, self.execution_config
         selection = selection_flags(render.select, render.exclude, render.selector)
+        if "test_indirect_selection" in execution.model_fields_set:  # or else dbt's own settings decide
+            selection += ["--indirect-selection", execution.test_indirect_selection]
         return Prepare(
             invocation=replace(invocation, invocation_id=str(uuid.uuid4()), now=present()),
             nodes=run.nodes,
             parents=run.parents(),
             listed=sorted(run.plan.selected),
-            selection=[*selection, "--indirect-selection", execution.test_indirect_selection],
+            selection=selection,
             tests_matter=render.test_behavior is not TestBehavior.NONE,
             select=list(form.select),
             exclude=list(form.exclude),
@@ -80,6 +82,7 @@ class DbtPrepareOperator(RunOperator):
             windows=resolved.windows,
             narrowed=resolved.selected is not None,
             has_end_hooks=resolved.has_end_hooks,
+            run_context=outcome.report.run_context,
             aside=self._state.aside,
         )
         for key, value in {SELECTED: resolved.selected, PLAN: list(run.tasks.items()), PREPARED: prepared}.items():

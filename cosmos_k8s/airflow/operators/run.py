@@ -89,6 +89,7 @@ class RunOperator(DbtOperator):
     def _keep_to(self, prepared: Prepared, spec: TaskSpec, *, holds: bool) -> TaskSpec:
         """While it `holds`, the task runs the image and the project that it had when prepare ran."""
         invocation = replace(spec.request.invocation, invocation_id=prepared.invocation_id, now=prepared.now)
+        invocation = replace(invocation, run_context=prepared.run_context.packed)
         where, image = spec.where, image_of(spec.where)
         if holds and prepared.own_images is not None:
             image = prepared.own_images.get(self.task_id, prepared.image) or image

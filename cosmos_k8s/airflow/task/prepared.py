@@ -4,6 +4,8 @@ from typing import Any
 
 import msgspec
 
+from cosmos_k8s.protocol.records import RunContext
+
 PREPARED = "dbt_run"
 RESULTS = "dbt_results"
 STORE_ERROR = "dbt_store_error"
@@ -47,6 +49,7 @@ class Prepared(msgspec.Struct, frozen=True, kw_only=True):
 
     narrowed: bool  # by the trigger form, by dbt's flags or by state
     has_end_hooks: bool
+    run_context: RunContext = msgspec.field(default_factory=RunContext)
     aside: bool = False  # its tables are not those of a usual run, as in a backfill
 
     def holds(self, context: Any) -> bool:

@@ -19,6 +19,11 @@ def shared_arguments(invocation: Invocation, folders: workspace.Folders) -> list
     return [*paths, *invocation.project_flags]
 
 
+def own_nodes(request: BuildNodes) -> set[str]:
+    """A task's flags or environment may leave out a resource type that prepare's did not."""
+    return of_types(request.nodes, resource_types(request.invocation) | {"source"})
+
+
 def commands(request: Request, journal: Journal) -> Iterator[tuple[list[str], set[str] | None]]:
     """Yield each with the nodes that it must run, or None where dbt selects them."""
     flags = request.invocation.command_flags
@@ -28,7 +33,7 @@ def commands(request: Request, journal: Journal) -> Iterator[tuple[list[str], se
         case Finish():
             yield ["build", *flags], set(request.nodes)
         case BuildNodes():
-            nodes = of_types(request.nodes, resource_types(request.invocation) | {"source"})
+            nodes = own_nodes(request)
             if excluded := set(request.nodes).difference(nodes, request.done):
                 journal.write(Excluded(sorted(excluded)))
             left = nodes.difference(request.done)

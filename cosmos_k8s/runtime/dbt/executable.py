@@ -25,7 +25,7 @@ from cosmos_k8s.protocol.requests import (
 from cosmos_k8s.protocol.reruns import may_append
 from cosmos_k8s.runtime import workspace
 from cosmos_k8s.runtime.dbt import cancel, checks, flags, microbatch
-from cosmos_k8s.runtime.dbt.commands import commands, shared_arguments
+from cosmos_k8s.runtime.dbt.commands import commands, own_nodes, shared_arguments
 from cosmos_k8s.runtime.dbt.manifest_file import Manifest, selection
 from cosmos_k8s.runtime.dbt.results import write_result
 from cosmos_k8s.runtime.dbt.selection import Project, describe, resolve
@@ -88,7 +88,7 @@ def _check_retry(request: Resumable, manifest: Manifest) -> None:
             f"An earlier try built {min(appended)}, and running the command again could add its rows twice; "
             "run the rest with a narrower selection."
         )
-    if isinstance(request, BuildNodes) and set(request.nodes).issubset(request.done):  # noqa: SIM102
+    if isinstance(request, BuildNodes) and request.done and own_nodes(request).issubset(request.done):  # noqa: SIM102
         if any("on-run-end" in node.tags for node in manifest.nodes.values()):
             raise checks.MismatchError(
                 "An earlier try built every node and then failed, perhaps in on-run-end, which cannot run alone; "
@@ -109,8 +109,7 @@ def _event_time(
     if command[0] not in ("build", "run") or not any(map(microbatch.is_microbatch, nodes.values())):
         return []
     invocation = request.invocation
-    if chosen is None:
-        chosen = dbt.list(flags.given(replace(invocation, command_flags=command), *flags.SELECTING))
+    chosen = dbt.list(request.selection) if isinstance(request, RunCommand) else chosen or set()
     models = flags.of_types(chosen.intersection(nodes), flags.resource_types(invocation, command[0]))
     own = microbatch.windows(map(nodes.get, models), invocation, None, dbt.with_tables)
     wanted = {uid: min(start, request.windows.get(uid, start)) for uid, start in own.items()}

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 
 from cosmos_k8s.protocol.requests import Invocation
 
-SELECTING = ("--select", "--exclude", "--selector")
 _BUILT = frozenset({"model", "seed", "snapshot", "function", "test", "unit_test", "exposure", "saved_query"})
 _KNOWN = _BUILT | {"source", "metric", "semantic_model", "analysis", "all", "default"}
 _RUN_BY = {"run": {"model"}, "seed": {"seed"}, "snapshot": {"snapshot"}, "source": {"source"}, "run-operation": set()}

@@ -91,7 +91,7 @@ class MacroContext:
 
     def of_result(self, result: Any) -> dict[str, str]:
         """Return what the node did to `graph`, and its result in full, as far as another task will want them."""
-        node, found = getattr(result, "node", None), {}
+        node, found = getattr(result, "node", None), dict[str, str]()
         if node is None or self._manifest is None or node.resource_type == "operation":
             return {}
         with self._lock:
@@ -103,7 +103,7 @@ class MacroContext:
                     self._seen, [(*change[:2], graph_changes.snapshot(change[2])) for change in changes]
                 )
                 self._changes += encoded if result.status not in ("error", "fail") else []  # or it runs again
-                found["graph"] = pack(encoded)
+                found |= {"graph": pack(encoded)} if self._invocation.run_context else {}
         if self._run.get("keeps_results") and node.resource_type != "source":
             batches, parsed = result.batch_results, self._manifest.flat_graph["nodes"].get(node.unique_id, {})
             compiled = node.to_dict(omit_none=False)
