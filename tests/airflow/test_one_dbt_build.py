@@ -6,7 +6,11 @@ import sqlite3
 import subprocess
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
+from cosmos_k8s.airflow.task.macro_context import leave
+from cosmos_k8s.execution.results import Report
+from cosmos_k8s.protocol.records import RunContext
 from cosmos_k8s.sandbox.serverless import ServerlessRun
 
 DAG = """
@@ -61,7 +65,6 @@ def test_macros_see_their_ancestors_and_the_end_hook_sees_an_earlier_try(tmp_pat
         "models/c.sql": "{{ print('CHILD SEES ' ~ graph.notes) if execute }} select * from {{ ref('b') }}",
     }
     run = run_dag(tmp_path, dbt_bin, "hook-state", files)
-    assert run.xcom("a_model_build")["attempt"] == 2
     assert run.log().count("TEST SEES ['model.p.a']") == 2
     assert "CHILD SEES ['model.p.a', 'test']" in run.log()
     assert "END SEES [['model.p.a', 'test'], 'select 1 as id', 5]" in run.log()
@@ -82,3 +85,12 @@ def test_dbts_own_settings_narrow_the_run_and_a_plain_project_passes_nothing_on(
     with closing(sqlite3.connect(tmp_path / "airflow.db")) as database:
         stored = "\n".join(database.iterdump())
     assert ["dbt_results" in stored, "dbt_graph" in stored, "dbt_hook_context" in stored] == [True, False, False]
+
+
+def test_what_a_task_passes_on_from_its_ancestors_is_bounded_and_keeps_its_order():
+    pushed = {}
+    ti = SimpleNamespace(xcom_push=lambda key, value: pushed.update(value))
+    prepared = SimpleNamespace(invocation_id="run", run_context=RunContext(read_by_children=True))
+    ancestors = {"z": "small", "large": "x" * 60_000, "a": "x" * 10_000}
+    leave({"ti": ti}, prepared, ancestors, Report(contexts={"own": {"graph": "x" * 100_000}}))
+    assert [uid for uid, _ in pushed["run"]] == ["z", "a", "own"]

@@ -3,7 +3,9 @@
 import base64
 import json
 import re
+import subprocess
 import zlib
+from pathlib import Path
 
 import pytest
 
@@ -163,3 +165,15 @@ def test_the_retry_of_a_command_shows_its_whole_selection(project):
     project.write(hooks("", "") | {"models/a.sql": "select 1 as x", "models/b.sql": model})
     project.run(RunCommand(command=["run"], done=[A]))
     assert seen(project.log) == [str([A, B])]
+
+
+def test_a_password_that_is_part_of_a_name_is_restored_only_for_the_same_login(project):
+    code = """if True:
+        from dbt.adapters.duckdb import DuckDBAdapter as adapter
+        from cosmos_k8s.runtime.dbt.values import Scrubber, Values
+        (scrub := Scrubber()).add(["shop"])
+        sent = Values(adapter, scrub, {"1.password": "shop"}).encode(adapter.Relation.create(schema="shop_audit"))
+        logins = ({"1.password": "shop"}, {"2.password": "other"})
+        print("shop" in str(sent), *(Values(adapter, scrub, login).decode(sent).schema for login in logins))"""
+    output = subprocess.check_output([project.python, "-c", code], cwd=Path(__file__).parents[2], text=True)
+    assert output.split() == ["False", "shop_audit", "*****_audit"]

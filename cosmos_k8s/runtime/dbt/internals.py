@@ -16,6 +16,7 @@ dbt.parser.manifest:ManifestLoader.load(self)
 dbt.graph:NodeSelector.select_nodes(...)
 dbt.graph:NodeSelector.get_selected > select_nodes
 dbt.task.base:ConfiguredTask.compile_manifest(self)
+dbt.task.base:BaseRunner.do_skip > skip
 dbt.task.build:BuildTask.compile_manifest(self)
 dbt.task.build:BuildTask.get_graph_queue > get_selection_spec
 dbt.task.build:BuildTask.__init__ > model_to_unit_test_map
