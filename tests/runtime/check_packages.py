@@ -58,11 +58,13 @@ dag = DbtDag(dag_id="shop", project_config=ProjectConfig(dbt_project_path={proje
     execution_config=ExecutionConfig(execution_mode="local", dbt_executable_path={dbt!r}, hooks_in_every_pod={every}))
 """
 CONSTRAINTS = "select conname, pg_get_constraintdef(oid) from pg_constraint where connamespace = 'shop'::regnamespace"
-# What differs between any two runs: times, durations, and ids that are made of them or of the invocation's.
-VARYING = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:[\d.]+|[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}|__tmp_\w+")
+# What differs between any two runs: times, durations, threads, and ids that are made of them or of the invocation's.
+VARYING = re.compile(
+    r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:[\d.]+|\d{10}\.\d+|[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}|__tmp_\w+|Thread-\d+"
+)
 DURATIONS = {"execution_time", "total_node_runtime"}
-# How dbt was called: its folders and switches, and the Airflow that Elementary notices.
-HOW_CALLED = {"invocations.invocation_args", "dbt_invocations.orchestrator"}
+# How dbt was called: its folders and switches.
+HOW_CALLED = {"invocations.invocation_args"}
 
 
 def sql(database, statement):

@@ -135,7 +135,7 @@ class MacroContext:
             execution_time=summary.get("execution_time", 0),
             adapter_response=summary.get("adapter_response", {}),
             message=summary.get("message"),
-            failures=summary.get("failures", 0 if now else None),
+            failures=0 if now else summary.get("failures"),
         )
         if summary.get("result"):
             fields, timing, batches, table, compiled = self._values.decode(unpack(summary["result"]))
