@@ -104,6 +104,7 @@ def test_results_and_the_selection_are_those_of_one_dbt_build(project):
         {{ see([selected_resources | sort, args.select, args.exclude, args.which, flags.FULL_REFRESH]) }}
         {% endmacro %}"""
     batches = "materialized='incremental', incremental_strategy='microbatch', batch_size='year', begin='2024-01-01'"
+    batches += ", event_time='t', concurrent_batches=false"  # or plain dbt 1.10 waits for ever
     unit = {"name": "u", "model": "a", "given": [{"input": "ref('e')", "format": "sql", "rows": "select 1 as x"}]}
     yaml = {"unit_tests": [unit | {"expect": {"rows": [{"x": 1}]}}]}
     project.write(
@@ -116,7 +117,7 @@ def test_results_and_the_selection_are_those_of_one_dbt_build(project):
             "models/a.yml": json.dumps(yaml),
             "models/b.sql": "{{ config(schema='other') }}{{ selection() }} select error(repeat('long ', 400)) as x "
             + "{{ config(materialized='table') }}",
-            "models/c.sql": f"{{{{ config({batches}, event_time='t') }}}} select timestamp '2024-01-01' as t",
+            "models/c.sql": f"{{{{ config({batches}) }}}} select timestamp '2024-01-01' as t",
             "models/left_out.sql": "select 1 as x",
             "tests/t.sql": "select * from {{ ref('a') }}",
         }

@@ -18,7 +18,7 @@ from dbt.artifacts.schemas.run import RunResult
 from dbt.contracts.graph.nodes import UnitTestNode
 
 from cosmos_k8s.protocol.records import Resolved, RunContext
-from cosmos_k8s.protocol.requests import Prepare, Request, RunCommand
+from cosmos_k8s.protocol.requests import BuildNodes, Prepare, Request, RunCommand
 from cosmos_k8s.runtime.dbt import checks, flags, graph_changes
 from cosmos_k8s.runtime.dbt.values import Values, pack, unpack
 
@@ -43,6 +43,7 @@ class MacroContext:
         self._lock = threading.Lock()
         self._manifest: Any = None
         self._seen: dict[str, Any] = {}
+        self._parsed: dict[str, Any] = {}  # each node before it is compiled
         self._values: Values
 
     def select(self, task: Any, selected: set[str], resolved: Resolved | None = None) -> None:
@@ -82,6 +83,8 @@ class MacroContext:
         else:
             graph_changes.apply(graph, self._decode(earlier))
         self._seen = graph_changes.snapshot(self._part(node.unique_id for node in task._flattened_nodes))
+        if self._run.get("keeps_results") and isinstance(self._request, BuildNodes):
+            self._parsed = {node.unique_id: node.to_dict(omit_none=False) for node in task._flattened_nodes}
         return status
 
     def for_tasks(self) -> RunContext:
@@ -105,7 +108,7 @@ class MacroContext:
                 self._changes += encoded if result.status not in ("error", "fail") else []  # or it runs again
                 found |= {"graph": pack(encoded)} if self._invocation.run_context else {}
         if self._run.get("keeps_results") and node.resource_type != "source":
-            batches, parsed = result.batch_results, self._manifest.flat_graph["nodes"].get(node.unique_id, {})
+            batches, parsed = result.batch_results, self._parsed.get(node.unique_id, {})
             compiled = node.to_dict(omit_none=False)
             parts = [
                 [getattr(result, name) for name in _RESULT],
@@ -144,6 +147,8 @@ class MacroContext:
             result.batch_results = batches and BatchResults(*batches)
             kind = UnitTestNode if "tested_node_unique_id" in compiled else type(node)  # as dbt runs a unit test
             result.node = kind.from_dict(node.to_dict(omit_none=False) | compiled)
+            if node.unique_id in self._manifest.nodes:
+                self._manifest.nodes[node.unique_id] = result.node
         return result
 
     def _show_selection(self, task: Any) -> None:
@@ -164,7 +169,8 @@ class MacroContext:
         """The keys that macros have added, and these nodes' own entries. The rest is too large to watch."""
         graph = self._manifest.flat_graph
         added = {key: value for key, value in list(graph.items()) if key not in _DBTS_KEYS.split("|")}
-        return added | {"nodes": {uid: graph["nodes"][uid] for uid in unique_ids if uid in graph["nodes"]}}
+        nodes = graph["nodes"] if isinstance(graph["nodes"], dict) else {}  # from 1.12, a view that keeps no change
+        return added | {"nodes": {uid: nodes[uid] for uid in unique_ids if uid in nodes}}
 
     def _encode(self, changes: Iterable[graph_changes.Change]) -> list[Any]:
         return [[action, self._values.encode([path, value])] for action, path, value in changes]
