@@ -41,7 +41,23 @@ class Resolved:
 
 
 @dataclass(frozen=True)
+class RunContext:
+    """What prepare leaves for the macros of every other task, and who wants each node's `Result.context`."""
+
+    packed: str = ""  # only a runner reads it
+    read_by_children: bool = False
+    read_by_finish: bool = False
+
+
+@dataclass(frozen=True)
 class Selected:
+    nodes: list[str]
+
+
+@dataclass(frozen=True)
+class Excluded:
+    """The task's own flags or environment leave out these nodes' resource types."""
+
     nodes: list[str]
 
 
@@ -71,6 +87,7 @@ class Window:
 class Result:
     row: dict[str, Any]  # as in dbt's artifacts
     details: dict[str, Any] = field(default_factory=lambda: {"reads": {}})  # its table, inputs and file
+    context: dict[str, str] = field(default_factory=dict)  # `graph` and `result`, which only a runner reads
     name: str | None = None
     database: str | None = None
     schema: str | None = None
@@ -104,12 +121,28 @@ class Unreadable:
     reason: str
 
 
-Record = Started | Parsed | Resolved | Selected | Writing | NotWritten | Window | Result | Exported | End | Unreadable
+Record = (
+    Started
+    | Parsed
+    | Resolved
+    | RunContext
+    | Selected
+    | Excluded
+    | Writing
+    | NotWritten
+    | Window
+    | Result
+    | Exported
+    | End
+    | Unreadable
+)
 KINDS: dict[str, type[Record]] = {
     "started": Started,
     "parsed": Parsed,
     "survey": Resolved,
+    "run_context": RunContext,
     "selected": Selected,
+    "excluded": Excluded,
     "writing": Writing,
     "idle": NotWritten,
     "window": Window,

@@ -4,6 +4,8 @@ from typing import Any
 
 import msgspec
 
+from cosmos_k8s.protocol.records import RunContext
+
 PREPARED = "dbt_run"
 RESULTS = "dbt_results"
 STORE_ERROR = "dbt_store_error"
@@ -48,6 +50,7 @@ class Prepared(msgspec.Struct, frozen=True, kw_only=True):
     narrowed: bool  # by the trigger form, by dbt's flags or by state
     has_end_hooks: bool
     trial: bool = msgspec.field(default=False, name="aside")  # it has vars from the form, or an event-time window
+    run_context: RunContext = msgspec.field(default_factory=RunContext)
 
     def holds(self, context: Any) -> bool:
         """Clearing is deliberate, and often follows a deploy: from then on, tasks run what the DAG file names."""

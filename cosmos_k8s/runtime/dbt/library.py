@@ -10,8 +10,9 @@ from cosmos_k8s.protocol.records import Exported
 from cosmos_k8s.protocol.requests import ExportFiles, Prepare, Request
 from cosmos_k8s.protocol.warehouse_errors import is_momentary
 from cosmos_k8s.runtime import workspace
-from cosmos_k8s.runtime.dbt import cancel, target
+from cosmos_k8s.runtime.dbt import cancel, internals, target
 from cosmos_k8s.runtime.dbt.commands import commands, modes, shared_arguments
+from cosmos_k8s.runtime.dbt.macro_context import MacroContext
 from cosmos_k8s.runtime.dbt.patches import Patches
 from cosmos_k8s.runtime.dbt.recorder import Recorder
 from cosmos_k8s.runtime.journal import Journal
@@ -22,13 +23,14 @@ _PAUSES = (1, 2, 3, 4, 5)
 
 def run_request(request: Request, folders: workspace.Folders, journal: Journal) -> bool:
     """Return whether dbt was content, or raise what stopped it."""
+    internals.require()
     invocation = request.invocation
     shared = shared_arguments(invocation, folders)
     if invocation.install_deps and (error := dbtRunner().invoke(["deps", *shared]).exception):
         raise error
 
     target.check_targets()
-    recorder = Recorder(journal, invocation.rerun_rules, modes(invocation))
+    recorder = Recorder(journal, invocation.rerun_rules, MacroContext(request), modes(invocation))
     patches = Patches(request, recorder)
     common = [*shared, "--target-path", str(folders.work / "target")]
     # dbt's cache holds what the project made of run_started_at, so each run starts from a parse of its own.
@@ -41,7 +43,7 @@ def run_request(request: Request, folders: workspace.Folders, journal: Journal) 
     if invocation.state:
         common += ["--state", str(workspace.install_state(invocation.state, folders.work))]
     content = True
-    for command, patches.nodes in commands(request):
+    for command, patches.nodes in commands(request, journal):
         arguments = [*invocation.global_flags, *command, *common]
         content &= _invoke(arguments, recorder, repeatable=command[0] != "run-operation")
     if exports:

@@ -1,4 +1,4 @@
-"""Bends dbt's own tasks to a job, where dbt has no flag for it. Every reach into dbt's internals is in this file.
+"""Bends dbt's own tasks to a job, where dbt has no flag for it. internals.py checks the names that it replaces.
 
 dbt cannot select by unique id, leave out project hooks, or run the hooks alone. Its parsing, its cache check and the
 way it runs a node are left as they are. The changes last for the life of the process, which serves one job.
@@ -7,7 +7,7 @@ way it runs a node are left as they are. The changes last for the life of the pr
 import json
 import re
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from datetime import datetime
 from functools import partial
 from typing import Any
@@ -15,8 +15,6 @@ from typing import Any
 from dbt import tracking
 from dbt.adapters.contracts.connection import DEFAULT_QUERY_COMMENT
 from dbt.adapters.factory import get_adapter
-from dbt.artifacts.schemas.results import RunStatus, TestStatus, TimingInfo
-from dbt.artifacts.schemas.run import RunResult
 from dbt.compilation import Linker
 from dbt.graph import Graph, NodeSelector, parse_difference
 from dbt.materializations.incremental.microbatch import MicrobatchBuilder
@@ -38,10 +36,10 @@ from cosmos_k8s.protocol.requests import (
     Resumable,
     RunCommand,
 )
-from cosmos_k8s.protocol.reruns import unsafe_to_rerun
 from cosmos_k8s.runtime.dbt import cancel, checks
 from cosmos_k8s.runtime.dbt.recorder import Recorder
 from cosmos_k8s.runtime.dbt.selection import Project, describe, resolve
+from cosmos_k8s.runtime.dbt.values import Values
 
 
 class Patches:
@@ -56,10 +54,13 @@ class Patches:
         self._started = False
 
         wrap(ManifestLoader, "load", self._load)
-        wrap(NodeSelector, "select_nodes", self._select)
+        wrap(GraphRunnableTask, "get_selection_spec", self._choose)
+        wrap(NodeSelector, "select_nodes", _select)
         wrap(GraphRunnableTask, "execute_nodes", self._execute)
+        wrap(GraphRunnableTask, "call_runner", self._call_runner)
         wrap(GraphRunnableTask, "_handle_result", self._handle_result)
         wrap(RunTask, "get_hooks_by_type", self._hooks)
+        wrap(RunTask, "safe_run_hooks", self._run_hooks)
         wrap(MicrobatchBuilder, "build_start_time", self._batch_start)
         wrap(MicrobatchBuilder, "build_end_time", self._batch_end)
         # With one thread, dbt 1.10 waits for ever for batches that it has queued behind their own model.
@@ -110,40 +111,44 @@ class Patches:
                 linked |= parents
         task.graph = Graph(linker.graph)
 
-    def _select(self, original: Any, selector: Any, spec: Any, **options: Any) -> tuple[set[str], set[str]]:
-        request = self._request
+    def _choose(self, original: Any, task: Any) -> Any:
+        """Return the unique ids to run in place of dbt's criteria, where the request decides them."""
+        request, selector = self._request, task.get_node_selector()
         if self.nodes is None and isinstance(request, Prepare | ListRelations):
-            self.nodes = self._resolve(request, selector, partial(original, selector), spec)
-        chosen = original(selector, spec, **options)[0] if self.nodes is None else self.nodes
+            self.nodes = self._resolve(request, task, selector, original(task))
         if not (isinstance(request, Resumable) and (request.done or self._recorder.good)):
-            return chosen, set()
+            return original(task) if self.nodes is None else self.nodes
+        chosen: set[str] = selector.get_selected(original(task)) if self.nodes is None else self.nodes
+        if self.nodes is None:
+            self._recorder.context.select(task, chosen)
         left = chosen.difference(request.done, self._recorder.good)
         # With nothing selected dbt would not run the hooks, and one of those may be what failed.
-        if not any(not selector.manifest.expect(uid).is_ephemeral_model for uid in selector.filter_selection(left)):
-            self._idle = True
-            return chosen, set()
-        self._idle = False
-        return left, set()
+        self._idle = all(task.manifest.expect(uid).is_ephemeral_model for uid in selector.filter_selection(left))
+        return chosen if self._idle else left
 
-    def _resolve(
-        self, request: Prepare | ListRelations, selector: Any, select: Callable[..., Any], spec: Any
-    ) -> set[str]:
-        def ask(include: list[str], exclude: list[str]) -> set[str]:
-            return set(select(parse_difference(include or None, exclude or None), warn_on_no_nodes=False)[0])
+    def _resolve(self, request: Prepare | ListRelations, task: Any, selector: Any, spec: Any) -> set[str]:
+        def ask(include: list[str], exclude: list[str], warn: bool) -> set[str]:
+            criteria = parse_difference(include or None, exclude or None)
+            for term in criteria.components[0].components:
+                term.expect_exists &= warn
+            return set(selector.select_nodes(criteria)[0])
 
-        nodes, descendants = checks.graph_nodes(selector.manifest), selector.full_graph.select_children
+        def with_tables(models: list[Any]) -> set[str]:
+            with (adapter := get_adapter(task.config)).connection_named("master"):
+                found = {m.unique_id: adapter.get_relation(m.database, m.schema, m.identifier) for m in models}
+            return {uid for uid, relation in found.items() if relation and relation.type == "table"}
 
-        def is_unsafe(uid: str) -> bool:
-            adapter_type, rules = self._recorder.address["type"], self._invocation.rerun_rules
-            return uid.startswith("model.") and unsafe_to_rerun(nodes[uid].config.to_dict(), adapter_type, rules)
-
-        project = Project(nodes, self._recorder.address, select(spec)[0], ask, descendants, self.unmeasured, is_unsafe)
+        recorder, nodes = self._recorder, checks.graph_nodes(task.manifest)
+        listed, below = selector.select_nodes(spec)[0], selector.full_graph.select_children
+        project = Project(nodes, recorder.address, listed, ask, below, self.unmeasured, recorder.appends, with_tables)
         if isinstance(request, ListRelations):
-            checks.check_window(request, project.listed, nodes)
-            self._recorder.journal.write(describe(project, selector.filter_selection(project.listed)))
-            return project.listed
-        resolved = resolve(request, project)
-        self._recorder.journal.write(resolved)
+            written: set[str] = selector.filter_selection(listed)
+            checks.check_window(request, written, nodes)
+            recorder.journal.write(describe(project, self._invocation, written, written))
+            return written
+        resolved, selected = resolve(request, project)
+        recorder.context.select(task, selector.filter_selection(selected), resolved)
+        recorder.journal.write(resolved)
         self._started = not resolved.builds  # as under dbt, a run of nothing has no hooks
         chosen = set(request.nodes)
         return chosen.intersection(resolved.selected or chosen) if resolved.builds else chosen
@@ -154,6 +159,17 @@ class Patches:
             return []
         return original(task, hook_type)
 
+    def _run_hooks(self, original: Any, task: Any, adapter: Any, hook_type: str, extra: Any) -> Any:
+        recorder, run = self._recorder, partial(original, task, adapter, hook_type, extra)
+        if self.unrecorded or hook_type != "on-run-start":
+            return run()
+        status = recorder.context.around_start_hooks(
+            task, Values(adapter, recorder.journal.scrub, recorder.secrets), run
+        )
+        if isinstance(self._request, Prepare):
+            recorder.journal.write(recorder.context.for_tasks())
+        return status
+
     def _execute(self, original: Any, task: Any) -> Any:
         if self.unrecorded:
             return original(task)
@@ -163,14 +179,18 @@ class Patches:
             return task.node_results
         self._started = True
         if isinstance(self._request, Finish):
-            nodes = checks.graph_nodes(task.manifest) | task.manifest.exposures | task.manifest.saved_queries
-            return list(_revive((each for each in self._request.results if each["unique_id"] in nodes), nodes))
+            return self._recorder.context.results(self._request.results)
         if self._idle:
             return []
         unit_tests = getattr(task, "model_to_unit_test_map", {})
         selected = [node.unique_id for node in task._flattened_nodes if not node.is_ephemeral_model]
         self._recorder.journal.write(Selected(selected + [t for m in selected for t in unit_tests.get(m, ())]))
         return original(task)
+
+    def _call_runner(self, original: Any, task: Any, runner: Any) -> Any:
+        if not runner.skip:
+            self._recorder.starting(runner.node.unique_id)
+        return original(task, runner)
 
     def _handle_result(self, original: Any, task: Any, result: Any) -> None:
         original(task, result)
@@ -192,13 +212,17 @@ class Patches:
         return start
 
 
+def _select(original: Any, selector: Any, spec: Any, *args: Any, **options: Any) -> Any:
+    return (spec, set()) if isinstance(spec, set) else original(selector, spec, *args, **options)
+
+
 def _wanted_hooks(request: Request) -> tuple[str, ...]:
     match request:
-        case Prepare(hooks=True):
+        case Prepare(hooks=True) | BuildNodes(hooks=True):
             return ("on-run-start",)
-        case Finish():
+        case Finish(hooks=False):
             return ("on-run-end",)
-        case RunCommand() | BuildNodes(hooks=True):
+        case RunCommand() | Finish():
             return "on-run-start", "on-run-end"
     return ()
 
@@ -215,21 +239,3 @@ def _flag_owner() -> str:
     while frame.f_back and frame.f_globals["__name__"] == behavior_flags.__name__:
         frame = frame.f_back
     return str(frame.f_globals["__name__"])
-
-
-def _revive(summaries: Iterable[dict[str, Any]], nodes: dict[str, Any]) -> Iterable[Any]:
-    """Make dbt's own result objects from the summaries that the run's tasks left."""
-    for summary in summaries:
-        node = nodes[summary["unique_id"]]
-        times = [summary.get(key) for key in ("started_at", "completed_at")]
-        timing = [datetime.fromisoformat(time).replace(tzinfo=None) for time in times if time]
-        yield RunResult(
-            node=node,
-            status=(TestStatus if node.resource_type in ("test", "unit_test") else RunStatus)(summary["status"]),
-            thread_id="pod",
-            timing=[TimingInfo("execute", *timing)] if timing else [],
-            execution_time=summary.get("execution_time", 0),
-            adapter_response=summary.get("adapter_response", {}),
-            message=summary.get("message"),
-            failures=summary.get("failures"),
-        )

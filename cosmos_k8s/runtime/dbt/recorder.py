@@ -1,6 +1,7 @@
 """Turns what dbt does into journal records, and remembers enough to decide on another go in the same pod."""
 
 import re
+import zlib
 from typing import Any
 
 from dbt import tracking
@@ -10,7 +11,8 @@ from dbt_common.invocation import get_invocation_id
 
 from cosmos_k8s.protocol.records import GOOD_STATUSES, Parsed, Writing
 from cosmos_k8s.protocol.reruns import Rules, may_append
-from cosmos_k8s.runtime.dbt import checks
+from cosmos_k8s.runtime.dbt import checks, internals
+from cosmos_k8s.runtime.dbt.macro_context import MacroContext
 from cosmos_k8s.runtime.dbt.results import write_result
 from cosmos_k8s.runtime.journal import Journal
 
@@ -24,8 +26,9 @@ _COMMIT = re.compile(r"\bcommit\b", re.IGNORECASE)
 
 
 class Recorder:
-    def __init__(self, journal: Journal, rules: Rules, modes: list[str]) -> None:
-        self.journal, self._rules, self._modes = journal, rules, modes
+    def __init__(self, journal: Journal, rules: Rules, context: MacroContext, modes: list[str]) -> None:
+        self.journal, self._rules, self.context, self._modes = journal, rules, context, modes
+        self.secrets: dict[str, str] = {}  # the credentials', by names that differ for another login
         self.good: set[str] = set()
         self.errors: dict[str, str] = {}  # of the latest invocation
         self.writing: set[str] = set()  # appending models that may have committed
@@ -33,13 +36,16 @@ class Recorder:
         self._manifest: Any = None
         self._adapter_type = ""
         self._commits_show = False  # whether nothing is written before an event that says so
+        self._events_changed = bool(internals.missing(internals.WRITE_EVENTS))
         self._caught: dict[str, str] = {}
         self._seen: dict[int, Any] = {}
 
     def connecting(self, credentials: Any) -> None:
         """Learn the secrets that Airflow never saw, as those in a Secret of the user's own."""
-        fields = vars(credentials).items()
-        self.journal.scrub.add(value for name, value in fields if isinstance(value, str) and _SECRET.search(name))
+        fields = vars(credentials)
+        login = zlib.crc32(repr([fields.get(key) for key in (*_ADDRESS, "user")]).encode())
+        self.secrets = {f"{login}.{key}": v for key, v in fields.items() if isinstance(v, str) and _SECRET.search(key)}
+        self.journal.scrub.add(self.secrets.values())
 
     def parsed(self, manifest: Any, credentials: Any, *, in_full: bool) -> None:
         self._manifest, self._adapter_type = manifest, credentials.type
@@ -71,6 +77,10 @@ class Recorder:
         elif name == "SQLCommit" or (name == "SQLQuery" and _COMMIT.search(event.data.sql)):
             self._may_commit(event.data.node_info.unique_id)
 
+    def starting(self, uid: str) -> None:
+        if self._events_changed:
+            self._may_commit(uid)
+
     def result(self, result: Any) -> None:
         node = getattr(result, "node", None)  # run-operation gives a finished row
         if id(result) in self._seen or (node and node.is_ephemeral_model):
@@ -85,7 +95,7 @@ class Recorder:
         uid = row["unique_id"]
         if (row.get("batch_results") or {}).get("failed"):
             row["message"] = f"{self._caught.get(uid, 'A batch failed.')}\n{row['message']}"
-        write_result(self.journal, row, node, self._manifest)
+        write_result(self.journal, row, node, self._manifest, **self.context.of_result(result))
         if row["status"] in GOOD_STATUSES:
             self.good.add(uid)
         elif row["status"] != "skipped":
@@ -95,8 +105,11 @@ class Recorder:
         self.errors.clear()
         self._caught.clear()
 
+    def appends(self, uid: str) -> bool:
+        is_model = uid.startswith("model.")
+        return is_model and may_append(self._manifest.nodes[uid].config.to_dict(), self._adapter_type, self._rules)
+
     def _may_commit(self, uid: str) -> None:
-        if uid.startswith("model.") and uid not in self.writing:  # noqa: SIM102
-            if may_append(self._manifest.nodes[uid].config.to_dict(), self._adapter_type, self._rules):
-                self.writing.add(uid)
-                self.journal.write(Writing(uid))
+        if uid not in self.writing and self.appends(uid):
+            self.writing.add(uid)
+            self.journal.write(Writing(uid))
