@@ -51,7 +51,7 @@ def test_macros_see_their_ancestors_and_the_end_hook_sees_an_earlier_try(tmp_pat
         {% if execute %}{{ print('TEST SEES ' ~ graph.notes) }}{{ add_note('test') }}
         {% if not adapter.get_relation(this.database, 'main', 'tried') %}
         {% do run_query('create table main.tried as select 1') %}{% do adapter.commit() %}
-        {% do run_query("select error('canceling statement due to statement timeout')") %}
+        {% do exceptions.raise_database_error('The warehouse is unavailable.') %}
         {% endif %}{% endif %} select 1 where false"""
     end = """{% macro end(results) %}{% for r in results if r.node.name == 'a' %}
         {{ print('END SEES ' ~ [graph.notes, r.node.compiled_code | trim, selected_resources | length]) }}
