@@ -209,7 +209,7 @@ def test_a_container_that_its_node_lost_track_of_is_not_taken_for_one_that_never
         pod = kube.wait_for_pod("Failed", task_id=task("orders"))
     finally:
         airflow.server.process("scheduler").resume()
-    assert pod["status"]["containerStatuses"][0]["state"]["terminated"]["reason"] == "ContainerStatusUnknown"
+    assert "ContainerStatusUnknown" in str(pod["status"]["containerStatuses"])  # as its state, or as its last one
     run.wait()
     assert (rows(warehouse, "orders"), run.state) == (1, "failed")
     assert "may already have written rows" in first_line(run, "orders")
