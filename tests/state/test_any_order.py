@@ -18,6 +18,7 @@ from msgspec.structs import replace
 
 from cosmos_k8s.execution.failure import Failure, Kind
 from cosmos_k8s.protocol.requests import Invocation, Prepare
+from cosmos_k8s.runtime.dbt.manifest_file import Node
 from cosmos_k8s.runtime.dbt.selection import Project, resolve
 from cosmos_k8s.state.history import History
 from cosmos_k8s.state.paths import STARTED, StorePaths
@@ -26,6 +27,10 @@ from cosmos_k8s.state.up_to_date import RunState, Write, digest
 SOURCE, A, B, C = "source.p.raw.s", "model.p.a", "model.p.b", "model.p.c"
 PARENTS = {SOURCE: [], A: [SOURCE], B: [A], C: [B]}
 MODELS = [A, B, C]
+NODES = {
+    uid: Node({"unique_id": uid, "name": uid, "resource_type": "model", "depends_on": {"nodes": PARENTS[uid]}})
+    for uid in MODELS
+}
 TASKS = ["prepare", *MODELS]
 SELECTORS = ["state:modified+", "source_status:fresher+"]
 ENDED = ("success", "skipped", "failed")
@@ -106,7 +111,7 @@ class AnyOrder(RuleBasedStateMachine):
     def resolve(self, previous, image, rows, run):
         files = previous.files
 
-        def select(include, exclude):
+        def select(include, exclude, warns):
             if include[0] in MODELS:
                 return set(include)
             code = json.loads(files["manifest.json"])
@@ -123,7 +128,7 @@ class AnyOrder(RuleBasedStateMachine):
             select=[run.select] if run.select else [],
             comparison=previous.comparison(SELECTORS, forced=bool(run.select or run.trial)),
         )
-        return resolve(request, Project({}, {}, set(MODELS), select, below, [], bool))
+        return resolve(request, Project(NODES, {}, set(MODELS), select, below, [], lambda uid: False, list))[0]
 
     def job(self, uid, code, trial):
         while uid in self.locks:
@@ -218,6 +223,7 @@ class AnyOrder(RuleBasedStateMachine):
 
     def step(self, run):
         self.schedule(run)
+        assert not any(process.dead for process in self.tasks.values())  # it raised, and would never end
         return [process.switch() for (run_id, _), process in list(self.tasks.items()) if run_id == run.id]
 
     def pick(self, number):
