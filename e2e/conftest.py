@@ -28,6 +28,8 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
+    # These start a second Airflow, which would take CPU from every test after them.
+    items.sort(key=lambda item: item.path.parent.name == "artifacts")
     if config.getoption("--mode") != "kubernetes":
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("own_pods")])
         items[:] = [item for item in items if not item.get_closest_marker("own_pods")]
