@@ -124,6 +124,7 @@ def test_each_source_gets_its_own_verdict(airflow, images, warehouse, warnings):
     assert ["late" in call for call in warnings.read_text().splitlines()] == [True]
 
 
+@pytest.mark.slow
 def test_a_stale_source_can_skip_its_descendants(airflow, images, warehouse, warnings):
     """Beside it, a test warns under debug logging in JSON."""
     changes = {

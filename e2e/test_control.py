@@ -39,6 +39,7 @@ def test_vars_env_and_interceptors_reach_only_their_own_task(airflow, images, wa
     assert "analytics.elsewhere, but for the rest of the run it is" in failure["message"]
 
 
+@pytest.mark.slow
 def test_a_model_has_its_own_connection_and_hooks_can_run_in_every_pod(airflow, images, warehouse, kube):
     airflow.set_connection(
         admin := f"{warehouse.conn_id}_admin",

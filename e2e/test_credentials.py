@@ -64,6 +64,7 @@ def assert_hidden(secrets, airflow, kube, run):
         assert [place for place, text in places.items() if any(form in text for form in forms)] == []
 
 
+@pytest.mark.slow
 def test_a_password_rotated_between_tasks_is_used_and_never_shown(airflow, images, new_warehouse, kube, tmp_path):
     warehouse = new_warehouse(AWKWARD)
     image = images(PROJECT, {"models/second.sql": "select * from {{ ref('first') }}"})

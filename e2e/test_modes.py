@@ -88,7 +88,9 @@ def test_one_project_gives_the_same_in_all_five_modes_and_as_a_subprocess(add_da
     assert not {"target", "logs"} & {path.name for path in image.project.iterdir()}
 
 
-@pytest.mark.parametrize("way", ["local", "subprocess", "docker"])
+@pytest.mark.parametrize(
+    "way", ["local", *(pytest.param(it, marks=pytest.mark.slow) for it in ("subprocess", "docker"))]
+)
 def test_without_a_pod_a_query_is_cancelled_and_a_killed_workers_rows_are_appended_once(
     add_dag, images, in_docker, way
 ):

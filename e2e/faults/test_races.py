@@ -60,6 +60,7 @@ def test_a_test_that_loses_its_connection_is_run_again_without_its_model(airflow
     kube.assert_clean()
 
 
+@pytest.mark.slow
 def test_a_deadlock_between_two_models_is_retried(airflow, images, warehouse, gate):
     def locking(first, second):
         hooks = [f"lock public.{first}", HELD, f"lock public.{second}"]

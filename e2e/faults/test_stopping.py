@@ -138,6 +138,7 @@ def test_a_model_that_commits_as_it_goes_is_not_run_again_after_its_insert(airfl
     assert (outcome(run, "orders"), rows(warehouse, "orders")) == (("failed", 1, "warehouse"), 1)
 
 
+@pytest.mark.slow
 def test_a_task_cleared_after_its_retries_were_lowered_runs_again(airflow, images, warehouse):
     image = images(project(orders=APPENDS + "select 1 as x"))
     run = make_dag(airflow, image, warehouse, retries=2).trigger().wait("success")
