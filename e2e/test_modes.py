@@ -2,7 +2,6 @@
 
 import json
 import tempfile
-from pathlib import Path
 
 import pytest
 
@@ -22,7 +21,7 @@ FILES = project(
     "seeds/numbers.csv": "id\n1\n2\n",
     "tests/is_small.sql": "{{ config(severity='warn') }} select * from {{ ref('orders') }} where id > 2",
 }
-BEFORE = "import os; os.environ.update(ENV)"
+BEFORE = "import os, tempfile; os.environ.update(ENV); tempfile.tempdir = TEMP"
 SETTINGS = """
 project_config=ProjectConfig(FOLDER, manifest_path=MANIFEST),
 execution_config=ExecutionConfig(image=IMAGE, **EXECUTION),
@@ -32,14 +31,14 @@ LOCAL = {"execution_mode": "local", "dbt_executable_path": str(DBT)}
 
 
 @pytest.fixture
-def add_dag(airflow, cluster, new_warehouse):
+def add_dag(airflow, cluster, new_warehouse, tmp_path):
     def add(image, execution, **operator_args):
         warehouse = new_warehouse()
         if not execution["execution_mode"].startswith("kubernetes"):
             warehouse.set_connection(host="127.0.0.1", port=warehouse.postgres.port)
         env = cluster.engine.env
         names = {"ENV": env, "FOLDER": str(image.project), "EXECUTION": execution, "ARGS": operator_args}
-        return airflow.dbt_dag(image, warehouse, SETTINGS, BEFORE, **names), warehouse
+        return airflow.dbt_dag(image, warehouse, SETTINGS, BEFORE, TEMP=str(tmp_path), **names), warehouse
 
     return add
 
@@ -92,7 +91,7 @@ def test_one_project_gives_the_same_in_all_five_modes_and_as_a_subprocess(add_da
     "way", ["local", *(pytest.param(it, marks=pytest.mark.slow) for it in ("subprocess", "docker"))]
 )
 def test_without_a_pod_a_query_is_cancelled_and_a_killed_workers_rows_are_appended_once(
-    add_dag, images, in_docker, way
+    add_dag, images, in_docker, way, tmp_path
 ):
     image = images(project(cancelled=HELD_TABLE, adopted=HELD_APPEND))
     execution = in_docker(image) if way == "docker" else LOCAL | ({"invocation_mode": way} if way != "local" else {})
@@ -100,6 +99,7 @@ def test_without_a_pod_a_query_is_cancelled_and_a_killed_workers_rows_are_append
     gate, run = Gate(warehouse), dag.trigger()
     gate.wait_for("cancelled", "adopted")
     query = gate.waiting("adopted")
+    assert len(list(tmp_path.glob("cosmos-k8s-*"))) == 2
     run.mark(task("cancelled"))
     run.kill(task("adopted"))
     wait_for(lambda: not gate.waiting("cancelled"), "the cancelled query to end", 15)
@@ -108,7 +108,7 @@ def test_without_a_pod_a_query_is_cancelled_and_a_killed_workers_rows_are_append
     gate.open()
     run.wait("failed")
     assert (outcome(run, "adopted"), rows(warehouse, "adopted")) == (("success", 2, None), 1)
-    assert list(Path(tempfile.gettempdir()).glob("cosmos-k8s-*")) == []
+    wait_for(lambda: not list(tmp_path.glob("cosmos-k8s-*")), "the jobs' folders to be removed", 15)
     assert warehouse.password not in json.dumps([run.log(task_id) for task_id in ("prepare", task("cancelled"))])
 
 
