@@ -192,13 +192,13 @@ def test_with_an_existing_secret_no_setting_is_in_the_pod_and_no_right_to_secret
     kube.apply({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "dbt"}, "stringData": files})
     image = images(PROJECT, {"models/first.sql": "select '{{ var('v', '') }} {{ env_var('E', '') }}' as told"})
     arguments = """profile_config=ProfileConfig(secret_name="dbt"),
-        operator_args={"vars": {"v": "Zebra4711"}, "env": {"E": "Quokka0815"}}"""
+        operator_args={"vars": {"v": "Okapi2718"}, "env": {"E": "Tapir3141"}}"""
     run = airflow.dbt_dag(image, warehouse, arguments).trigger().wait("success")
-    assert warehouse.sql("select told from analytics.first") == [("Zebra4711 Quokka0815",)]
+    assert warehouse.sql("select told from analytics.first") == [("Okapi2718 Tapir3141",)]
     shown = str(kube.pods()) + "".join(
         unpacked(it) for pod in kube.pods() for it in pod["metadata"]["annotations"].values()
     )
-    assert "Zebra4711" not in shown and "Quokka0815" not in shown
+    assert "Okapi2718" not in shown and "Tapir3141" not in shown
     assert_hidden(["canary", AWKWARD], airflow, kube, run)
     wait_for(lambda: kube.leftovers() == ["secret/dbt"], "everything but the user's Secret to be deleted", 30)
 
